@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 
 from support.backends import make_python
-from support.cluster.access import TOOLS, Cluster
+from support.cluster.access import SMALL_REQUESTS, TOOLS, Cluster
 from support.cluster.images import load_system
 from support.cluster.namespace import Namespace
 from support.cluster.node import running
@@ -52,7 +52,8 @@ class _Bench:
         self.url = f"https://a.test:{port}"
         self.flags = [*scene.allowing(port), "--backend=kubernetes", self.image]
         relay_image = cluster.load(engine, make_python(engine))
-        scene.configure(f"upstream_ca: {scene.authority.path}\nrelay_image: {relay_image}\n")
+        trusted = f"upstream_ca: {scene.authority.path}"
+        scene.configure(f"{trusted}\nrelay_image: {relay_image}\n{SMALL_REQUESTS}\n")
 
     def run(self, script, *flags):
         return self.scene.run("sh", "-c", script, flags=[*self.flags, *flags])

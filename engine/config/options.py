@@ -124,6 +124,8 @@ OPTIONS = {option.name: option for option in (
     Option("kubernetes.pull_secrets", kubernetes_values.object_name, "list"),
     Option("kubernetes.pull_policy", kubernetes_values.pull_policy),
     Option("kubernetes.storage", values.memory, describe=lambda size: f"{size >> 20} MiB"),
+    Option("kubernetes.cpu_request", values.cpus),
+    Option("kubernetes.memory_request", values.memory, describe=lambda size: f"{size >> 20} MiB"),
     Option("kubernetes.start_timeout", values.seconds),
     # These can weaken the pod's isolation, give it an identity, or cost others their pods.
     Option("kubernetes.runtime_class", kubernetes_values.object_name, user_only=True),

@@ -47,6 +47,9 @@ class KubernetesSettings(NamedTuple):
     seccomp_profile: Mapping[str, str] | None = None
     storage: int | None = None
     """The bytes of a node's disk that the pod asks for, and may use."""
+    cpu_request: float | None = None
+    memory_request: int | None = None
+    """The cores and the bytes that a node sets aside for the sandbox, in place of its limits."""
     start_timeout: float = 600
     """The seconds that a pod has to find a node, pull its images and start."""
     orphan_timeout: float = 300

@@ -85,6 +85,7 @@ def config_for(chosen: KubernetesSettings) -> str:
     """Returns the line of a config file that gives these settings."""
     keys = chosen._asdict() | {
         "storage": chosen.storage and f"{chosen.storage >> 20}m",
+        "memory_request": chosen.memory_request and f"{chosen.memory_request >> 20}m",
         "seccomp_profile": "/".join((chosen.seccomp_profile or {}).values()),
     }
     given = {name: value for name, value in keys.items() if value}

@@ -3,6 +3,7 @@ import pytest
 from crenel.engine.config.project_file import ProjectFile
 from crenel.engine.config.settings import KubernetesSettings
 from crenel.engine.sandbox.backends import candidates
+from crenel.engine.sandbox.backends.kubernetes import pod_spec
 from crenel.engine.sandbox.backends.kubernetes.checks import check_image
 from crenel.engine.util.errors import CrenelError
 from support.policies import run_settings
@@ -27,6 +28,8 @@ kubernetes:
   annotations: {example.com/note: a = b}
   seccomp_profile: Localhost/profiles/crenel.json
   storage: 20Gi
+  cpu_request: 0.5
+  memory_request: 2g
   start_timeout: 30
   orphan_timeout: 90
 """
@@ -53,9 +56,23 @@ def test_every_key_is_read_into_the_form_of_the_api(workspace, configure):
         annotations={"example.com/note": "a = b"},
         seccomp_profile={"type": "Localhost", "localhostProfile": "profiles/crenel.json"},
         storage=20 << 30,
+        cpu_request=0.5,
+        memory_request=2 << 30,
         start_timeout=30,
         orphan_timeout=90,
     )
+
+
+def test_a_pod_requests_a_share_of_its_node_unless_it_is_told_another(workspace, configure):
+    def requests(*flags):
+        pod = pod_spec.manifest(run_settings(*flags), ["python3"], [])
+        both = (each["resources"]["requests"] for each in pod["spec"]["containers"])
+        return [(each["cpu"], int(each["memory"]) >> 20) for each in both]
+
+    assert requests() == [("100m", 192), ("100m", 1024)]
+    assert requests("--cpus=2", "--memory=64m") == [("100m", 64), ("2000m", 64)]
+    configure("kubernetes: {cpu_request: 0.05, memory_request: 4g}")
+    assert requests("--cpus=2", "--memory=2g") == [("50m", 192), ("50m", 2048)]
 
 
 def test_doctor_gives_its_trial_run_the_same_settings(workspace, configure, crenel_home):

@@ -18,6 +18,8 @@ TOOLS = Path(os.environ.get("CRENEL_TEST_CLUSTER_TOOLS") or Path.home() / ".cach
 NODE_ADDRESS = "10.88.0.1"
 # Each user's group. Only `admin` may do anything without a RoleBinding.
 USERS = {"admin": "system:masters", "developer": "developers", "stranger": "strangers"}
+# The lines of config.yaml with which any number of runs fit on the one node.
+SMALL_REQUESTS = "kubernetes.cpu_request: 0.01\nkubernetes.memory_request: 32m"
 
 
 class Refused(Exception):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.backends import PYTHON_MOUNTS, missing, need
-from support.cluster.access import HERE, TOOLS, ApiServer, Cluster
+from support.cluster.access import HERE, SMALL_REQUESTS, TOOLS, ApiServer, Cluster
 from support.cluster.images import load_system
 from support.cluster.namespace import Namespace
 from support.fixtures import eventually
@@ -96,6 +96,7 @@ def api_server(cluster, namespace):
 def kubernetes(cluster, namespace, engine, python_image, system_image, configure):
     """The options of `crenel run` that choose the cluster, with the host's tools in the pod."""
     configure(f"relay_image: {cluster.load(engine, python_image)}")
+    configure(SMALL_REQUESTS)
     # The image has them, and a mount would send them on each run.
     mounts, PYTHON_MOUNTS[:] = PYTHON_MOUNTS[:], []
     yield ["--backend=kubernetes", f"--image={system_image}"]

@@ -13,7 +13,7 @@ from ....guest import pod_paths
 from ....util.errors import CrenelError
 from ...relay.guest_code import IMAGE
 from ...replica import VolumeMount
-from ...zone_layout import host_name, runs_as_image_user
+from ...zone_layout import host_name, runs_as_image_user, zone_name
 from .cluster import ApiObject
 
 HELPER, SANDBOX = "helper", "sandbox"
@@ -42,12 +42,12 @@ _ANNOTATIONS = {
     "eks.amazonaws.com/skip-containers": f"{HELPER},{SANDBOX}",
     "azure.workload.identity/skip-containers": f"{HELPER};{SANDBOX}",
 }
-# The helper's request and limit, for each resource that the run limits. A quota may demand them.
-_HELPER_NEEDS = {
-    "memory": ("64Mi", "512Mi"),
-    "cpu": ("50m", "1"),
-    "ephemeral-storage": ("64Mi", "64Mi"),
-}
+# Amounts are in bytes, and in thousandths of a CPU. A container that requests nothing gets almost
+# no time on a busy node. An agent mostly waits, so it is memory that bounds the pods on a node.
+_SANDBOX_REQUESTS = {"memory": 1 << 30, "cpu": 100}
+_HELPER_REQUESTS = {"memory": 192 << 20, "cpu": 100}
+# The helper has a limit for each resource that the run limits, since a quota may demand that.
+_HELPER_LIMITS = {"memory": 1 << 30, "cpu": 1000, "ephemeral-storage": 64 << 20}
 
 
 def manifest(
@@ -55,10 +55,9 @@ def manifest(
 ) -> ApiObject:
     """Returns the pod, less its name and what the settings say of where it is to run."""
     uid, gid = _command_user(settings)
-    limits = _limits(settings)
+    helper_resources, resources = _resources(settings)
     python, *arguments = helper_command
     python = [python, "-X", f"pycache_prefix={pod_paths.BYTECODE}"]
-    needs = {name: both for name, both in _HELPER_NEEDS.items() if name in limits}
     helper = {
         "name": HELPER,
         "image": settings.relay_image or IMAGE,
@@ -70,10 +69,7 @@ def manifest(
             {"name": _FILES, "mountPath": pod_paths.FILES},
             {"name": _INIT, "mountPath": pod_paths.INIT},
         ],
-        "resources": {
-            "requests": {name: request for name, (request, _) in needs.items()},
-            "limits": {name: limit for name, (_, limit) in needs.items()},
-        },
+        "resources": helper_resources,
         "securityContext": _confinement(uid, gid, {"type": "RuntimeDefault"}),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
@@ -84,7 +80,7 @@ def manifest(
         "command": _literal([*pod_paths.RUN_PYTHON, "-c", _ENTER, *numbers]),
         "env": [{"name": name} for name in _LOADER_VARIABLES],
         "volumeMounts": _sandbox_mounts(mounts, as_root=not uid),
-        "resources": {"limits": limits},
+        "resources": resources,
         "securityContext": _confinement(uid, gid, settings.kubernetes.seccomp_profile),
         "terminationMessagePath": _TERMINATION_LOG,
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -130,15 +126,32 @@ def _confinement(uid: int, gid: int, seccomp_profile: object) -> ApiObject:
     }
 
 
-def _limits(settings: SandboxSettings) -> dict[str, str]:
-    """Returns the sandbox's limits. Kubernetes takes them for its requests too."""
-    memory, cpus, storage = settings.memory, settings.cpus, settings.kubernetes.storage
-    given = {
-        "memory": memory,
-        "cpu": cpus and f"{max(1, round(cpus * 1000))}m",
-        "ephemeral-storage": storage,
+def _resources(settings: SandboxSettings) -> tuple[ApiObject, ApiObject]:
+    """Returns the helper's resources and the sandbox's. The helper never requests more."""
+    chosen = settings.kubernetes
+    limits = _amounts(settings.memory, settings.cpus, chosen.storage)
+    usual = _HELPER_REQUESTS if zone_name(settings) else _SANDBOX_REQUESTS
+    wanted = usual | limits | _amounts(chosen.memory_request, chosen.cpu_request)
+    requests = _at_most(wanted, limits)
+    helper_limits = {name: _HELPER_LIMITS[name] for name in limits}
+    helper_requests = _at_most(_HELPER_REQUESTS, requests)
+    return _quantities(helper_requests, helper_limits), _quantities(requests, limits)
+
+
+def _amounts(memory: int | None, cpus: float | None, storage: int | None = None) -> dict[str, int]:
+    given = {"memory": memory, "cpu": round((cpus or 0) * 1000), "ephemeral-storage": storage}
+    return {name: amount for name, amount in given.items() if amount}
+
+
+def _at_most(amounts: dict[str, int], bounds: dict[str, int]) -> dict[str, int]:
+    return {name: min(amount, bounds.get(name, amount)) for name, amount in amounts.items()}
+
+
+def _quantities(requests: dict[str, int], limits: dict[str, int]) -> ApiObject:
+    return {
+        kind: {name: f"{amount}{'m' * (name == 'cpu')}" for name, amount in amounts.items()}
+        for kind, amounts in (("requests", requests), ("limits", limits))
     }
-    return {name: str(quantity) for name, quantity in given.items() if quantity}
 
 
 def _sandbox_mounts(mounts: Iterable[VolumeMount], *, as_root: bool) -> list[ApiObject]:

@@ -57,8 +57,8 @@ def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
         said = _condition(pod, "PodScheduled").get("message")
         return Obstacle(
             f"the pod has no node yet: {quoted(said)}" if said else "the pod has no node yet",
-            "Ask for less with --memory and --cpus, check kubernetes.node_selector and "
-            "kubernetes.tolerations, or add a node",
+            "Ask for less with kubernetes.memory_request and cpu_request, check its "
+            "node_selector and tolerations, or add a node",
         )
     if found := _failed_pull(pod, events):
         return found

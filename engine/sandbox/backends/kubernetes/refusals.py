@@ -34,7 +34,8 @@ _KNOWN = (
     (
         "exceeded quota",
         "the quota of the namespace {namespace} has no room for the pod",
-        "Wait for other pods to end, ask for less with --memory and --cpus, or have it raised",
+        "Wait for other pods to end, ask for less with --memory and --cpus or with "
+        "kubernetes.memory_request and cpu_request, or have it raised",
     ),
     (
         "(maximum|minimum) .* usage per (Container|Pod)|limit to request ratio"
