@@ -20,7 +20,7 @@ NICENESS = 10
 DONE_WITHIN = 60
 # Runs and copies expire by the day, so a start within this many seconds of a round needs none.
 INTERVAL = 600
-# Its time is that of the last round that left nothing to do.
+# Its time is the start of the last round that left nothing to do.
 _STAMP = "tidied"
 # Holds a byte for each pruned run, so that several processes can add to it.
 _TALLY = "pruned.tally"
@@ -67,7 +67,8 @@ def _tidy(began: float, workspace: Path) -> None:
             with (paths.state_dir() / _TALLY).open("ab") as file:
                 file.write(b"." * count)
         if count < retention.BATCH:
-            (paths.state_dir() / _STAMP).touch()
+            (stamp := paths.state_dir() / _STAMP).touch()
+            os.utime(stamp, (began, began))
     retention.empty_trash()
     orphans.remove_all()
     with suppress(OSError, CrenelError):

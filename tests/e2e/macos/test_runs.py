@@ -34,12 +34,12 @@ def test_a_run_is_stopped_and_cleaned_away(sandboxed, crenel, crenel_home, recor
 
 
 def test_the_next_start_sweeps_a_crash_and_prunes(sandboxed, crenel, crenel_home, recorded):
-    with (crenel_home / "config.yaml").open("a") as config:
-        config.write("logs: {keep_runs: 1}\n")
     run = sandboxed("echo ready; sleep 600", "-d").stdout.strip()
     eventually(lambda: recorded("logs"))
     os.kill(recorded("events")[0]["data"]["pid"], signal.SIGKILL)
     eventually(lambda: "crashed" in crenel("list").stdout)
+    with (crenel_home / "config.yaml").open("a") as config:
+        config.write("logs: {keep_runs: 1}\n")
     assert sandboxed("true").returncode == 0
     eventually(lambda: not [*crenel_home.glob(f"*/*{run}")])
 
