@@ -190,8 +190,6 @@ class Monitor:
         except (OSError, CrenelError) as error:
             message = f"{error}. Crenel's next command tries again, from {self._folder.path}"
             self._send(events.WorkspaceUnfinished(msg=message))
-        if self._replica:
-            self._replica.check_commits()
         self._report_secret_files()
         self._send(self._summary())
         workspace.tree.save()

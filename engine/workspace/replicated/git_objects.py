@@ -1,25 +1,25 @@
 """Packs a repository's objects for a sandbox, without the content of any file that is denied.
 
-Each such blob gives way to a short note under the same object id. So git there can still commit,
-diff and switch branches, and only a check of hashes, as by `git fsck` or a push, finds the gap.
+Each such blob gives way to a short note under the same object id, so git there can still commit
+and diff. The note is not of the type blob, so git refuses to check it out or merge it: as a file it
+would be committed in the denied one's place, and no diff would show that.
 Blobs that no commit and no index names are left out too, since nothing says whose they were.
 """
 
-import hashlib
 import os
 import re
 import stat
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ...util import paths
 from ...util.errors import CrenelError
-from ...util.text import escape_controls
+from ...util.text import escape_controls, first_few
 from ..git.command import Git, GitError, lines, reason
+from ..git.directory import Directory
 from ..git.isolated.mirror import Mirror
 from ..git.isolated.session import IsolatedGit
 from ..git.sync.index import GITLINK
@@ -27,7 +27,7 @@ from ..git.sync.private_clone import LFS_FOLDER
 from ..transfer.client import Tree
 from .denied import DeniedPaths
 
-_NOTE = "This file is denied, so its content was not sent to the sandbox (blob {}).\n"
+_NOTE = "This file is denied, so its content was not sent to the sandbox (blob {})."
 _CHANGE = re.compile(r":\d+ (\d+) \w+ (\w+) \w+\0([^\0]*)\0")
 _INDEX_ENTRY = re.compile(r"(\d+) (\w+) \d\t([^\0]*)\0")
 _LFS_ID = re.compile(r"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
@@ -50,53 +50,69 @@ class AllowedTrees:
     ) -> None:
         """Makes the packs in `scratch`, for each repository in which a rule may cover a file."""
         self._instead: dict[Path, Path | None] = {}
-        self._filtered: list[_AllowedObjects] = []
+        self._say = say
+        self._denied: set[str] = set()
+        """The ids of the blobs that stay behind."""
         self._private: list[str] = []
         self._lfs_folders: list[str] = []
         self._lfs_files: set[str] = set()
-        for number, (mirror, program, private) in enumerate(git.repositories()):
-            tops = [top for _, top, _ in mirror.original.checkouts if top]
-            if not any(map(denied.may_cover_some_of, tops)):
-                continue
-            lfs = [each / LFS_FOLDER for each in (private, *(at.parent for at in mirror.pins))]
+        # A clone has the denied blobs of its origin, under paths that no rule covers.
+        repositories = sorted(git.repositories(), key=lambda it: not _is_near(denied, it[0]))
+        for number, (mirror, program, private) in enumerate(repositories):
+            reader = Git(program, mirror.common)
             try:
-                allowed = _AllowedObjects(program, mirror, denied.covers, say)
-                allowed.write(folder := scratch / str(number))
-                self._lfs_files |= allowed.lfs_files() if any(map(Path.exists, lfs)) else set()
+                if _is_near(denied, mirror) or reader.look_up(self._denied):
+                    allowed = _AllowedObjects(reader, mirror, denied.covers, self._denied, say)
+                    self._filter(allowed, mirror, private, scratch / str(number))
             except (GitError, OSError) as error:
                 raise CrenelError(
                     f"nothing was run, since the history of {mirror.original.common} may hold a "
                     f"denied file and cannot be searched for it: {escape_controls(reason(error))}"
                 ) from None
-            self._filtered.append(allowed)
-            self._instead |= dict.fromkeys(mirror.pins) | {mirror.pins[0]: folder}
-            # The mirror has all the commits of earlier runs, so the pack has them too.
-            self._private.append(f"{private}/objects/")
-            self._lfs_folders += (f"{each}/" for each in lfs)
 
     def of(self, trees: list[Tree]) -> list[Tree]:
         return [*map(self._allowed, trees)]
 
-    def with_committed_notes(self) -> list[Path]:
-        """Returns the user's git directories for which the run has committed a note as a file."""
-        with suppress(GitError):
-            return [it.mirror.original.common for it in self._filtered if it.has_committed_note()]
-        return []
+    def _filter(
+        self, allowed: "_AllowedObjects", mirror: Mirror, private: Path, folder: Path
+    ) -> None:
+        allowed.write(folder)
+        self._denied |= allowed.denied
+        self._instead |= dict.fromkeys(mirror.pins) | {mirror.pins[0]: folder}
+        # The mirror has all the commits of earlier runs, so the pack has them too.
+        self._private.append(f"{private}/objects/")
+        lfs = [each / LFS_FOLDER for each in (private, *(at.parent for at in mirror.pins))]
+        self._lfs_folders += (f"{each}/" for each in lfs)
+        if any(map(Path.exists, lfs)):
+            self._lfs_files |= allowed.lfs_files()
+        if names := escape_controls(first_few(sorted(allowed.tracked))):
+            self._say(f"git in the sandbox cannot check out or merge the denied files {names}")
 
     def _allowed(self, tree: Tree) -> Tree:
         if tree.source in self._instead:
             return tree._replace(source=self._instead[tree.source])
-        folders = (*self._private, *self._lfs_folders)
-        if any(folder.startswith(f"{tree.source}/") for folder in folders):
-            return tree._replace(skip=partial(self._is_skipped, f"{tree.source}/"))
-        return tree
+        if not (self._instead and tree.source):
+            return tree
+        return tree._replace(skip=partial(self._is_skipped, tree))
 
-    def _is_skipped(self, top: str, name: str, found: os.stat_result) -> bool:
-        if not stat.S_ISREG(found.st_mode):
+    def _is_skipped(self, tree: Tree, name: str, found: os.stat_result) -> bool:
+        path = f"{tree.source}/{name}"
+        if stat.S_ISREG(found.st_mode):
+            if path.startswith((*self._lfs_folders,)):
+                return os.path.basename(path) not in self._lfs_files
+            if path.startswith((*self._private,)):
+                return not path.endswith("/info/alternates")
+        elif stat.S_ISDIR(found.st_mode) and self._has_denied_blob(path):
+            self._say(f"not sent, as it holds a denied file: {escape_controls(path)}")
+            return True
+        return bool(tree.skip and tree.skip(name, found))
+
+    def _has_denied_blob(self, folder: str) -> bool:
+        """Says whether these are the objects of a repository with no mirror, and one is denied."""
+        if not folder.endswith("/objects") or f"{folder}/" in self._private:
             return False
-        if (path := top + name).startswith((*self._lfs_folders,)):
-            return os.path.basename(path) not in self._lfs_files
-        return path.startswith((*self._private,)) and not path.endswith("/info/alternates")
+        objects = Path(folder)
+        return objects.with_name("HEAD").exists() and _has_any(Directory(objects), self._denied)
 
 
 class _AllowedObjects:
@@ -104,14 +120,15 @@ class _AllowedObjects:
 
     def __init__(
         self,
-        program: Path,
+        git: Git,
         mirror: Mirror,
         is_denied: Callable[[str], bool],
+        denied_elsewhere: set[str],
         say: Callable[[str], None],
     ) -> None:
         """`is_denied` takes a path in the user's folder. Raises GitError if history is damaged."""
-        self._git, self.mirror = Git(program, mirror.common), mirror
-        tops = [top for _, top, _ in mirror.original.checkouts if top]
+        self._git, self._mirror = git, mirror
+        tops = _tops(mirror)
         listing = self._git.run("cat-file", "--batch-all-objects", "--batch-check", "--unordered")
         rows = map(str.split, listing.splitlines())
         self._stored = {oid: _Stored(kind, int(size)) for oid, kind, size in rows}
@@ -126,30 +143,22 @@ class _AllowedObjects:
         }
         # The same content under another name of the index is in the workspace for all to read.
         shown = {oid for oid, path in indexed if path not in denied}
-        blobs = {oid for oid, path in versions if path in denied and oid in self._stored} - shown
-        self._denied = {oid for oid in blobs if self._stored[oid].size}
+        blobs = {*(oid for oid, path in versions if path in denied), *denied_elsewhere} - shown
+        self.denied = {oid for oid in blobs & self._stored.keys() if self._stored[oid].size}
+        self.tracked = {path for oid, path in indexed if oid in self.denied}
         others = [oid for oid, each in self._stored.items() if each.kind != "blob"]
         named = {*(oid for oid, _ in versions), *self._tagged()} & self._stored.keys()
-        self._sent = [*others, *(named - self._denied)]
+        self._sent = [*others, *(named - self.denied)]
 
     def write(self, folder: Path) -> None:
         """Makes a folder of objects that can take the place of the pinned ones."""
         packs = paths.make_private(folder / "pack")
         options = "--quiet", "--delta-base-offset", "--window=0", "--non-empty"
         names = self._git.run("pack-objects", *options, f"{packs}/pack", stdin=lines(self._sent))
-        for name in names.split() if self.mirror.original.is_partial else ():
+        for name in names.split() if self._mirror.original.is_partial else ():
             (packs / f"pack-{name}.promisor").touch()
-        for oid in self._denied:
+        for oid in self.denied:
             paths.write_private(folder / oid[:2] / oid[2:], zlib.compress(_note(oid)))
-
-    def has_committed_note(self) -> bool:
-        """Says whether the mirror has a note under its true id, as git adds it from a checkout."""
-        algorithm = self.mirror.original.algorithm
-        return bool(
-            self._git.look_up(
-                hashlib.new(algorithm, _note(oid)).hexdigest() for oid in self._denied
-            )
-        )
 
     def lfs_files(self) -> set[str]:
         """Returns the names of the Git LFS files to which a blob that is sent points."""
@@ -169,7 +178,7 @@ class _AllowedObjects:
                 yield oid, path
 
     def _indexed(self) -> Iterator[tuple[str, str]]:
-        for checkout in self.mirror.layout().shown:
+        for checkout in self._mirror.layout().shown:
             index = {"GIT_INDEX_FILE": os.fspath(checkout.git_dir / "index")}
             listing = self._git.run("ls-files", "--stage", "-z", env=index)
             yield from (
@@ -181,7 +190,28 @@ class _AllowedObjects:
         return self._git.run("for-each-ref", "--format=%(objectname) %(*objectname)").split()
 
 
+def _tops(mirror: Mirror) -> list[Path]:
+    return [top for _, top, _ in mirror.original.checkouts if top]
+
+
+def _is_near(denied: DeniedPaths, mirror: Mirror) -> bool:
+    return any(map(denied.may_cover_some_of, _tops(mirror)))
+
+
+def _has_any(objects: Directory, oids: set[str]) -> bool:
+    """Says whether a folder of objects has one of these. No git may open what a sandbox wrote."""
+    if any(os.path.lexists(objects.path / oid[:2] / oid[2:]) for oid in oids):
+        return True
+    try:
+        names = (name for name in objects.names("pack") if name.endswith(".idx"))
+        indexes = (objects.read(f"pack/{name}") or b"" for name in names)
+        # Each version of the format has the ids as plain bytes.
+        return any(bytes.fromhex(oid) in index for index in indexes for oid in oids)
+    except OSError:
+        return bool(oids)
+
+
 def _note(oid: str) -> bytes:
-    """Returns the object that takes a denied blob's place."""
-    text = _NOTE.format(oid).encode()
-    return b"blob %d\0%s" % (len(text), text)
+    """Returns the object that takes a denied blob's place. It is too long for Git LFS to read."""
+    text = _NOTE.format(oid).encode().ljust(_POINTER_LIMIT) + b"\n"
+    return b"tag %d\0%s" % (len(text), text)

@@ -60,7 +60,7 @@ class Replication:
         scratch = paths.private_dir(run_id) / "objects"
         try:
             trees = [*map(self._tree, request.trees)]
-            self._allowed = allowed = AllowedTrees(self._denied, workspace.git, scratch, self._say)
+            allowed = AllowedTrees(self._denied, workspace.git, scratch, self._say)
             self._warn_of(self._client.send(allowed.of(trees), _progress(self._say)))
         except BaseException:
             self._client.close()
@@ -131,14 +131,6 @@ class Replication:
             self._send(TransferFailed(error=f"{error}. {lost}. All its earlier work is kept"))
         finally:
             self._client.close()
-
-    def check_commits(self) -> None:
-        """Warns of a denied file that a commit has spoilt. Call it once git's work is back."""
-        for git_dir in self._allowed.with_committed_notes():
-            self._warn(
-                f"a commit for {git_dir} has Crenel's note in the place of a denied file, which "
-                "was not sent. Restore that file before you merge or push the commit"
-            )
 
     def _tree(self, planned: ReplicatedTree) -> Tree:
         tree = _plain_tree(planned)

@@ -141,9 +141,14 @@ def test_nothing_that_is_denied_reaches_the_volume(sandboxed, crenel, workspace,
     repository(other := tmp_path / "other", "table")
     git("config", "remote.origin.url", f"https://user:{TOKEN}@a.test/r", cwd=other)
     os.link(workspace / "key.pem", other / "alias")
+    git("clone", "-q", "--bare", "--no-local", workspace, workspace / "backup.git")
+    git("clone", "-q", "--bare", workspace, tmp_path / "origin.git")
     mounts = f"-m{other}:/other:ro", f"-m{workspace}:/again:ro", f"-m{tmp_path}:/above:ro"
     script = """set -e; echo more >> app; git commit -qm third app; git log -p main~1 > history
-        git cat-file --batch-all-objects --batch > objects; cat /other/table > table"""
+        git cat-file --batch-all-objects --batch > objects; cat /other/table > table
+        git -C backup.git cat-file --batch-all-objects --batch >> objects
+        cat /above/origin.git/HEAD; test ! -e /above/origin.git/objects/pack
+        if git worktree add /tmp/second; then exit 1; fi"""
     run, files = detached(sandboxed, script, "--rule=fs deny *.pem", *mounts)
 
     search = f"""import pathlib
