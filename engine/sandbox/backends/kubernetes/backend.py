@@ -18,7 +18,6 @@ from .. import image_config
 from ..base import Backend, ImageDefaults
 from . import admission, checks, pod_spec
 from .cluster import Cluster
-from .exec_socket import PodPeer
 from .pod import Pod
 
 _ENDED = "the sandbox ended while it was starting"
@@ -49,6 +48,9 @@ class Kubernetes(Backend):
         added = admission.added_variables(asked, pod.create(asked))
         shared = next(mount.source for mount in mounts if mount.target == guest_paths.SHARED)
         (shared / Path(pod_paths.ADDED_VARIABLES).name).write_text("\n".join(added))
+        # Only now, since the login has checked for the extra, and the pod starts meanwhile.
+        from .exec_socket import PodPeer
+
         link.start(PodPeer(pod, pod_spec.HELPER))
 
     def connect(self) -> InitConnection:
