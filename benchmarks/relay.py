@@ -1,12 +1,9 @@
 """One Docker engine, reached directly and through the relay, as if it were in a VM."""
 
-import re
-import shutil
-import socket
 import statistics
-import subprocess
 from functools import partial
 
+from support.cluster.forwarder import splice
 from support.distant_engine import DistantEngine
 
 from . import report, servers
@@ -20,21 +17,18 @@ get $0/1 && get -w '%{speed_download} ' $0/256000000 && get -w '%{time_total} ' 
 """
 
 
-class SocatEngine(DistantEngine):
-    """Leaves a container's streams to socat, as a VM has a forwarder that is not in Python."""
+class SplicingEngine(DistantEngine):
+    """Forwards what goes to the engine inside the kernel, so that little of this hop is measured."""
 
-    def _forward(self, client):
-        if not re.match(rb"POST \S+/attach", client.recv(1024, socket.MSG_PEEK)):
-            return super()._forward(client)
-        ends = [f"FD:{client.fileno()}", f"UNIX-CONNECT:{self._path}"]
-        return subprocess.run(["socat", "-b262144", *ends], pass_fds=[client.fileno()])
+    def _copy(self, source, sink, replacements):
+        if replacements:
+            super()._copy(source, sink, replacements)
+        else:
+            splice(source, sink)
 
 
 def relay(scene):
-    """Docker, directly and through the relay, which also passes socat"""
-    if not shutil.which("socat"):
-        report.missing("socat", "apt-get install socat")
-        return
+    """Docker, directly and through the relay, which also passes a TCP forwarder"""
     if not (engine := scene.engine()):
         return
     tags = [tag for image in engine.images.list() for tag in image.tags]
@@ -48,7 +42,7 @@ def relay(scene):
     port = servers.sizes(scene)
     flags = [*scene.allowing(port), "--backend=docker", f"--image={system}", "-m/usr:/usr:ro"]
     scene.configure(f"upstream_ca: {scene.authority.path}\nrelay_image: {python}\n")
-    distant = scene.stack.enter_context(SocatEngine(engine))
+    distant = scene.stack.enter_context(SplicingEngine(engine))
     routes = {"direct": [], "relayed": ["env", f"DOCKER_HOST={distant.url}"]}
     measure = partial(_measure, partial(scene.run, flags=flags), f"https://a.test:{port}")
     taken = in_turns({name: partial(measure, it) for name, it in routes.items()}, ROUNDS)

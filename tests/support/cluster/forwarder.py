@@ -13,7 +13,7 @@ from contextlib import suppress
 _CHUNK = 1 << 20
 
 
-def _copy(source, sink):
+def splice(source, sink):
     """Moves the bytes inside the kernel, so that a benchmark measures little of this hop."""
     out, into = os.pipe()
     with suppress(OSError):
@@ -31,9 +31,9 @@ def _serve(client, port):
     with suppress(OSError), client, socket.create_connection(("127.0.0.1", port)) as server:
         for end in (client, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        answers = threading.Thread(target=_copy, args=(server, client))
+        answers = threading.Thread(target=splice, args=(server, client))
         answers.start()
-        _copy(client, server)
+        splice(client, server)
         answers.join()
 
 
