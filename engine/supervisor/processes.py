@@ -83,7 +83,7 @@ class ProcessRecorder:
                 )
             self._recorder.event(
                 CommandLaunched(
-                    msg=label(fields),
+                    msg=label(fields) if is_late else cause.command,
                     command=fields,
                     pid=report.pid,
                     link=link,
