@@ -47,9 +47,12 @@ FILTERS = {
     ),
     "few": ("2", "slow", 1000),
     "all, by a field": ("2", "stream:stdout", MILLION + 1),
-    "all of 100,000 spans": ("3", "item/", 100_000),
-    "all of 100,000 requests": ("4", "item/", 100_000),
-    "all of 100,000 audit entries": ("5", "item/", 100_000),
+}
+BESIDE_REQUESTS = {
+    "all, among 100,000 requests": FILTERS["all lines"],
+    "those requests": ("4", "item/", 100_000),
+    "their spans": ("3", "item/", 100_000),
+    "their audit entries": ("5", "item/", 100_000),
 }
 
 
@@ -68,8 +71,10 @@ def tail(scene):
 
 def filters(scene):
     """ms from a filter on a million lines to its first rows, a key's effect, and all its rows"""
-    run_id = write_run(MILLION, 100_000).run_id
-    subjects = {name: partial(_filter, scene, run_id, *case) for name, case in FILTERS.items()}
+    subjects = {}
+    for requests, cases in ((0, FILTERS), (100_000, BESIDE_REQUESTS)):
+        run_id = write_run(MILLION, requests).run_id
+        subjects |= {name: partial(_filter, scene, run_id, *case) for name, case in cases.items()}
     taken = in_turns(subjects, ROUNDS, warm_up=False)
     coloured = lines(range(MILLION)).replace(b"INFO", b"\x1b[32mINFO\x1b[0m")
     for name, printed in (("all, in a live flood", lines(range(MILLION))), ("in colour", coloured)):

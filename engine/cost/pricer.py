@@ -4,6 +4,7 @@ The child starts with the first call, and ends when its input does, so also with
 """
 
 import asyncio
+import gc
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -72,8 +73,11 @@ class Pricer:
 
 
 def _serve() -> None:
+    gc.disable()  # The table is many objects, and none of them is garbage.
     from .prices import price_call
 
+    gc.freeze()
+    gc.enable()
     own = [UserPrice(*fields) for fields in orjson.loads(sys.stdin.buffer.readline())]
     for line in sys.stdin.buffer:
         call, at = orjson.loads(line)

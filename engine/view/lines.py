@@ -28,6 +28,9 @@ from .rows import RowFilter, Rows
 # A reference to a line holds its file's number above this many bits of offset.
 _OFFSET_BITS = 56
 
+type _Place = tuple[bytes, int]
+"""Orders lines by their times, and then by their files."""
+
 
 @dataclass(frozen=True)
 class Line:
@@ -90,8 +93,8 @@ class _LineQueue:
     def __bool__(self) -> bool:
         return bool(self._lines)
 
-    def fill(self) -> bool:
-        """Reads the next block. Returns whether there was anything to read, matching or not."""
+    def fill(self) -> None:
+        """Reads the next block. The queue stays empty only if there is none."""
         offset, data = self._read()
         if data and self._query.may_match(data):
             lines = BytesIO(data).readlines()
@@ -103,19 +106,25 @@ class _LineQueue:
                 lines, references = [lines[i] for i in kept], [references[i] for i in kept]
             order = -1 if self._back else 1
             self._lines, self._references = lines[::order], references[::order]
-        return bool(data)
+        if data and not self._lines:
+            # The block's far end waits in a match's place, so other files' rows up to its time
+            # need not wait until this file has a match.
+            start = 0 if self._back else data.rfind(b"\n", 0, -1) + 1
+            self._lines, self._references = [data[start : data.index(b"\n", start)]], []
 
-    def head(self) -> bytes:
-        return sort_time(self._file, self._lines[0])
+    def head(self) -> _Place:
+        return self._place(self._lines[0])
 
-    def take(self, limit: bytes | None) -> list[int]:
-        """Pops one line's reference or more: all before the time `limit` in this direction."""
+    def _place(self, line: bytes) -> _Place:
+        return sort_time(self._file, line), self._base
+
+    def take(self, limit: _Place | None) -> list[int]:
+        """Pops one line, and all before `limit` in this direction. Returns their references."""
 
         def past(line: bytes) -> bool:
             if limit is None:
                 return False
-            time = sort_time(self._file, line)
-            return time <= limit if self._back else time >= limit
+            return self._place(line) < limit if self._back else self._place(line) > limit
 
         count = bisect_left(self._lines, True, 1, key=past)
         taken = self._references[:count]
@@ -125,14 +134,17 @@ class _LineQueue:
 
 def _merge(queues: Sequence[_LineQueue], into: "array[int]", back: bool) -> bool:
     """Moves lines in order until a queue runs dry. Returns whether there may be more."""
-    refilled = [queue for queue in queues if not queue and queue.fill()]
-    if not all(refilled):
-        return True
-    ready = [queue for queue in queues if queue]
-    while ready and all(ready):
-        order = sorted(range(len(ready)), key=lambda i: (ready[i].head(), i), reverse=back)
-        into.fromlist(ready[order[0]].take(ready[order[1]].head() if order[1:] else None))
-    return bool(ready)
+    for queue in queues:
+        if not queue:
+            queue.fill()
+    heads = {queue: queue.head() for queue in queues if queue}
+    while heads:
+        first, *others = sorted(heads, key=heads.__getitem__, reverse=back)
+        into.fromlist(first.take(heads[others[0]] if others else None))
+        if not first:
+            return True
+        heads[first] = first.head()
+    return False
 
 
 class LineIndex(Rows[Line]):

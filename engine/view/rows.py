@@ -16,7 +16,7 @@ _TERM = re.compile(r'(!?)(?:"([^"]*)"?|(\S*))')
 _ESCAPE = b"\\u001b"
 
 # A key passes through many turns of the loop. A real rest lets them all run; `sleep(0)` only one.
-WORK_SECONDS, REST_SECONDS = 0.005, 0.001
+WORK_SECONDS, REST_SECONDS = 0.01, 0.001
 # Reading for a view that is out of sight leaves most of the time, and the GIL, to the one in sight.
 HIDDEN_REST_SECONDS = 0.05
 

@@ -27,6 +27,9 @@ class Sightings:
 
     def __init__(self, history: History) -> None:
         self._history, self._folder = history, history.folder / "sightings"
+        self._known = KnownSecrets()
+        """It is kept between searches, since making it ready takes longer than a step's search."""
+        self._searched: set[str] = set()
 
     def expect(self) -> bool:
         """Notes that the run knows secrets, and returns whether it has checkpoints."""
@@ -37,22 +40,23 @@ class Sightings:
     def unsearched(self) -> list[Step]:
         """Lists the steps that may hold a secret which `secrets` does not give."""
         steps = self._history.steps() if self._folder.exists() else ()
-        return [step for step in steps if step.number and not self._file(step).exists()]
+        new = (step for step in steps if step.number and step.digest not in self._searched)
+        return [step for step in new if not self._file(step).exists()]
 
     def search(self, values: Iterable[str]) -> None:
         """Searches the steps that are new."""
-        known = KnownSecrets()
         for value in values:
-            known.add(value)
+            self._known.add(value)
         with closing(Store()) as store:
             for step in self.unsearched():
                 changes = self._history.load(step.digest)
                 places: dict[bytes, tuple[str, int, int]] = {}
                 for source in _sources(changes):
                     data = _read(source, changes, store)
-                    for start, end, *_ in known.find(data):
+                    for start, end, *_ in self._known.find(data):
                         places.setdefault(data[start:end], (source, start, end))
                 paths.write_private(self._file(step), json.dumps([*places.values()]).encode())
+                self._searched.add(step.digest)
 
     def secrets(self, store: Store) -> Iterator[str]:
         """Yields each secret that was seen, as it was written there."""

@@ -85,6 +85,25 @@ def test_a_filter_sees_what_a_console_line_shows_and_searches_a_damaged_one(said
         assert found == wanted + damaged * query.matches("ab", {})
 
 
+def test_matches_show_before_a_file_without_any_has_been_read(tmp_path):
+    (tmp_path / LOGS).write_bytes(stored(LOGS, 50_000, "wanted"))
+    (tmp_path / EVENTS).write_bytes(b"".join(stored(EVENTS, at, "other") for at in range(50_000)))
+    with closing(LineIndex(tmp_path, dict.fromkeys((LOGS, EVENTS), parse_filter("want")))) as index:
+        index.advance()
+        assert len(index.numbers) == 1
+
+
+def test_lines_of_the_same_millisecond_are_merged_in_bulk(tmp_path):
+    for file in (LOGS, EVENTS):
+        (tmp_path / file).write_bytes(stored(file, 1, "at once") * 10_000)
+    with (
+        patch("crenel.engine.view.lines.written_at", wraps=line_file.written_at) as timed,
+        closing(LineIndex(tmp_path, dict.fromkeys((LOGS, EVENTS), RowFilter()))) as index,
+    ):
+        assert [line.file for line in read_all(index)] == [LOGS] * 10_000 + [EVENTS] * 10_000
+    assert timed.call_count < 1000
+
+
 def test_a_torn_line_appears_once_it_is_whole(tmp_path):
     line = stored(LOGS, 1, "whole")
     (tmp_path / LOGS).write_bytes(line + line[:20])
