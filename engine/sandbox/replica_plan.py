@@ -12,6 +12,7 @@ from ..model.mount import Mount
 from ..util import paths
 from ..util.errors import CrenelError
 from ..util.text import escape_controls, first_few
+from ..workspace.files import within
 from ..workspace.messages import Denials, ReplicatedTree, SendTrees
 from . import fs_rules, mount_plan, package_stores
 from .copy_paths import WorkspacePaths
@@ -49,14 +50,18 @@ class ReplicaPlan:
         live: Path,
         kept: WorkspacePaths,
         git_dirs: Collection[Path],
+        credentials: Collection[Path],
     ) -> None:
         self._settings, self._live = settings, live
         self._unsent = unsent = UnsentPaths(settings, kept, git_dirs)
-        hidden = [*unsent.own_git, *unsent.repositories]
+        sources = {mount.source for mount in planned}
+        logins = (file.resolve() for file in credentials if file.is_file())
+        withheld = [*unsent.repositories, *(at for at in logins if within(at, sources))]
+        hidden = [*unsent.own_git, *withheld]
         self.mounts = mount_plan.with_masks(planned, live, hidden=hidden, denied=unsent.links)
         """The planned mounts, with masks over all that must not be sent."""
         self.notes: list[str] = []
-        if names := escape_controls(first_few([*map(str, unsent.repositories)])):
+        if names := escape_controls(first_few([*map(str, withheld)])):
             self.notes.append(f"not sent, as it may hold a credential or a denied file: {names}")
 
     def replica(self, home: SandboxHome, send: Callable[[SendTrees], None]) -> Replica:

@@ -275,8 +275,9 @@ class Sandbox:
     def _plan_replica(self) -> None:
         from .replica_plan import ReplicaPlan
 
+        git_dirs, credentials = self._git().git_dirs, self.backend.credential_files
         plan = ReplicaPlan(
-            self.settings, self.mounts, self._live, self._paths, self._git().git_dirs
+            self.settings, self.mounts, self._live, self._paths, git_dirs, credentials
         )
         self.mounts, self.backend.replica = plan.mounts, plan.replica(self._home, self._send_trees)
         self.notes += plan.notes

@@ -82,6 +82,8 @@ class Backend(ABC):
     """What to mount in the place of an isolated run's copy. The caller sets it before `start`."""
     replicates = False
     """Whether the sandbox shares no disk with the host, so that its files must be sent to it."""
+    credential_files: Sequence[Path] = ()
+    """Those with which such a back end logs in. No mount shows them to the sandbox."""
     replica: "Replica"
     """What such a back end mounts, and fills in `connect`. The caller sets it before `start`."""
     volumes: Sequence[Path] = ()

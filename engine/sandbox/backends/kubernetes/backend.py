@@ -37,6 +37,7 @@ class Kubernetes(Backend):
         self.image = checks.check_image(settings)
         self.environment = image_config.environment({})
         self._cluster = Cluster.of(settings)
+        self.credential_files = self._cluster.credential_files
 
     def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
         settings = self._settings

@@ -10,6 +10,7 @@ import ssl
 import time
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
@@ -55,6 +56,7 @@ class Cluster:
         self._login: Login | None = (login := log_in(kubeconfig))
         self.kubeconfig = kubeconfig._replace(context=login.context)
         self.context, self.server = login.context, login.server
+        self.credential_files = [*map(Path, kubeconfig.files), *login.files]
         with error_context(f"context {quoted(self.context)}"):
             self.namespace = checked_namespace(namespace or login.namespace)
         self._down_at = 0.0

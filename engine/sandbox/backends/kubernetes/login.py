@@ -75,6 +75,8 @@ class Login(NamedTuple):
     server_name: str | None = None
     proxy: str | None = None
     expires: float | None = None
+    files: tuple[Path, ...] = ()
+    """Those from which the token or the key was read, besides the kubeconfig."""
 
     @property
     def expires_soon(self) -> bool:

@@ -166,7 +166,9 @@ def _login(cluster: _Entry, user: _Entry, writable: list[Path]) -> Login:
     if not all(text.isascii() and text.isprintable() for pair in headers for text in pair):
         raise CrenelError("its token or user name has a character that no header can carry")
     name = cluster.fields.get("tls-server-name")
-    return Login("", "", server, tls, headers, name, _proxy(cluster, server), expires)
+    named = filter(None, map(user.fields.get, ("tokenFile", "client-key")))
+    files = tuple(user.folder / each for each in named)
+    return Login("", "", server, tls, headers, name, _proxy(cluster, server), expires, files)
 
 
 def _server(text: str) -> str:

@@ -161,6 +161,8 @@ def _sandbox_mounts(mounts: Iterable[VolumeMount], *, as_root: bool) -> list[Api
         pod_paths.INIT: _mount(_INIT, "", read_only=True),
         **({"/root": _mount(_ROOT, "", read_only=False)} if as_root else {}),
         "/sys/class/net": _mount(_INIT, interfaces, read_only=True),
+        # The runtime's would show the pod's queues, which the helper and any sidecar have too.
+        "/dev/mqueue": _mount(_INIT, "no-queues", read_only=True),
         "/dev/shm": _mount(_SHM, "", read_only=False),
         **{_text(str(at)): _mount(_FILES, _text(path), read_only=ro) for path, at, ro in mounts},
         **dict.fromkeys((_PRELOAD, _TERMINATION_LOG), _mount(_INIT, blank, read_only=True)),

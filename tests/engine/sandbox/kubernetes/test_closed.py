@@ -9,13 +9,14 @@ import pytest
 from crenel.engine.config.merge import merge
 from crenel.engine.model.project import Project
 from crenel.engine.sandbox.backends.kubernetes import admission, pod_spec
+from crenel.engine.util import paths
 from crenel.engine.util.errors import CrenelError
 from support.cluster.access import NODE_ADDRESS
 from support.cluster.webhook import patching
 from support.fixtures import eventually
 
 LOOK_AROUND = f"""
-import json, os, socket, ssl
+import json, os, socket, ssl, sys, time
 
 def fails(attempt):
     try:
@@ -24,12 +25,13 @@ def fails(attempt):
         return True
     return False
 
-def handshake(port):
-    with socket.create_connection(("{NODE_ADDRESS}", port)) as client:
+def handshake(port, host="{NODE_ADDRESS}"):
+    with socket.create_connection((host, port)) as client:
         ssl._create_unverified_context().wrap_socket(client).recv(1) or os.read(-1, 1)
 
 status = dict(line.split(":\\t") for line in open("/proc/self/status").read().splitlines())
-socket.create_server(("", 80))
+server = socket.create_server(("", 80))
+fails(lambda: handshake(8000, sys.argv[1]))
 print(json.dumps({{
     "interfaces": os.listdir("/sys/class/net"),
     "routes": open("/proc/net/route").readlines()[1:],
@@ -38,26 +40,61 @@ print(json.dumps({{
     "capabilities": [int(status[name], 16) for name in ("CapPrm", "CapAmb", "CapBnd")],
     "paths": [*filter(os.path.exists, ["/var/run/secrets", "/crenel/files", "/crenel/host/relay"])],
     "variables": [name for name in os.environ if name.startswith("KUBERNETES")],
+    "shares_queues": not fails(lambda: open("/dev/mqueue/mine", "w")),
+    "ipc": os.readlink("/proc/self/ns/ipc"),
+    "kubeconfig": open("/above/kubeconfig").read(),
     "user": os.getuid(),
     "word": os.environ["WORD"],
-}}))
+}}), file=open("seen", "w"), flush=True)
+os.rename("seen", "found")
+time.sleep(600)
+"""
+# Tells each caller how many have called. With an address, it is the caller.
+NEIGHBOUR = """
+import itertools, os, socket, sys
+if sys.argv[1:]:
+    with socket.socket() as client:
+        code = client.connect_ex((sys.argv[1], int(sys.argv[2])))
+        print(os.strerror(code) if code else client.recv(9).decode())
+else:
+    server = socket.create_server(("", 8000))
+    print("listening", flush=True)
+    for count in itertools.count(1):
+        server.accept()[0].send(b"%d" % count)
 """
 SANDBOX = "/spec/containers/1"
 
 
 def test_the_command_has_only_loopback_and_the_cluster_learns_none_of_its_text(
-    crenel, kubernetes, namespace
+    crenel, kubernetes, namespace, system_image, cluster
 ):
+    python = sys.executable, "-c", NEIGHBOUR
+    namespace.kubectl("run", "neighbour", f"--image={system_image}", "--command", "--", *python)
+    eventually(lambda: namespace.pods()[0]["status"]["phase"] == "Running")
+    eventually(lambda: namespace.kubectl("logs", "neighbour"))
+    neighbour = namespace.pods()[0]["status"]["podIP"]
     word = "kept-$(HOME)-$$"
     flags = (*kubernetes, "--unlisted=deny", f"--env=WORD={word}", "--memory=300m", "--cpus=1.5")
-    script = f'{sys.executable} -c "$0" >seen; mv seen found; sleep 600'
-    run = crenel("run", "-d", *flags, "--", "sh", "-c", script, LOOK_AROUND).stdout.strip()
+    flags += (f"-m{namespace.kubeconfig.parent}:/above:ro",)
+    command = sys.executable, "-c", LOOK_AROUND, neighbour
+    run = crenel("run", "-d", *flags, "--", *command).stdout.strip()
     try:
         found = eventually(lambda: crenel("exec", run, "--", "cat", "found").stdout)
-        (pod,) = namespace.pods()
+        pod = eventually(lambda: (it := namespace.pods()[0])["status"].get("podIP") and it)
+        helper = "exec", pod["metadata"]["name"], "-chelper", "--", "python3", "-c"
+        # The pod has a way to its neighbour, and is the first to take it.
+        assert namespace.kubectl(*helper, NEIGHBOUR, neighbour, "8000") == "1\n"
+        called = namespace.kubectl("exec", "neighbour", "--", *python, pod["status"]["podIP"], "80")
+        assert called == "Connection refused\n"
+        pods_ipc = namespace.kubectl(*helper, "import os; print(os.readlink('/proc/self/ns/ipc'))")
     finally:
         crenel("stop", run)
-    assert json.loads(found) == {
+        namespace.kubectl("delete", "pod", "neighbour", "--now", "--wait=false")
+    stored = b"".join(file.read_bytes() for file in paths.run_dir(run).glob("*.json*"))
+    assert stored and cluster.token("developer").encode() not in stored
+    found = json.loads(found)
+    assert found.pop("ipc") != pods_ipc.strip()
+    assert found == {
         "interfaces": ["lo"],
         "routes": [],
         "is_cut_off": [True, True],
@@ -65,6 +102,8 @@ def test_the_command_has_only_loopback_and_the_cluster_learns_none_of_its_text(
         "capabilities": [0, 0, 0],
         "paths": [],
         "variables": [],
+        "shares_queues": False,
+        "kubeconfig": "",
         "user": 0,
         "word": word,
     }
