@@ -15,7 +15,7 @@ from . import index, wire
 from .commit import BatchCommit
 from .cursor import FolderCursor
 from .guard import PathGuard
-from .index import MODE, IndexEntry, TreeIndex
+from .index import TreeIndex
 from .receiver import CREATE, BatchReceiver, describe, empty_folder
 from .sender import TreeSender, send_batch
 from .watches import TreeWatches, VolumeWatcher
@@ -138,17 +138,8 @@ class FileServer:
             if (watches := followed.get(tree)) and (entry := tree.find(path)):
                 watches.added(path, entry)
         for tree, path in commit.failed:
-            folder, _, name = path.rpartition(b"/")
-            if (watches := followed.get(tree)) and (children := tree.children(folder)) is not None:
-                known = children.get(name)
-                if known and known.children is not None:
-                    if not folder:
-                        continue
-                    for each, _ in index.walk(path, known):
-                        watches.dropped(each)
-                mode = known.stamp[MODE] if known and not folder else 0
-                children[name] = IndexEntry((mode, 0, 0, 0, 0))
-                watches.suspect(folder, [name])
+            if watches := followed.get(tree):
+                watches.send_anew(path)
 
     def _send(self, request: PullChanges) -> None:
         self._watcher.read()
@@ -174,9 +165,11 @@ class FileServer:
 
         try:
             send_batch(self._wire, [*senders.values()], write)
-        except (BatchFailed, OSError):
-            for watches in senders:
+        except (BatchFailed, OSError) as error:
+            for watches, sender in senders.items():
                 watches.needs_rescan = True
+                for path in sender.changed if str(error) == wire.PARTLY_IN_PLACE else ():
+                    watches.send_anew(path)
             self._rest_until = time.monotonic() + _AFTER_REFUSAL
         else:
             self._rest_until = min(self._rest_until, time.monotonic() + _SHORTEST_POLL)

@@ -17,7 +17,7 @@ from ..nofollow import closing_fd
 from . import index
 from .cursor import FolderCursor, list_names, lstat_or_none
 from .entry_writer import ScanObserver
-from .index import SIZE, IndexEntry, TreeIndex
+from .index import MODE, SIZE, IndexEntry, TreeIndex
 from .wire import TreeSpec
 
 type _Suspects = dict[bytes, set[bytes] | None]
@@ -192,6 +192,21 @@ class TreeWatches(ScanObserver):
             self._suspects[folder] = None
         for name in names or ():
             _add(self._suspects, folder, name)
+
+    def send_anew(self, path: bytes) -> None:
+        """Has the next batch replace or remove whatever the host has at a path."""
+        folder, _, name = path.rpartition(b"/")
+        if (children := self.tree.children(folder)) is None:
+            return
+        known = children.get(name)
+        if known and known.children is not None:
+            if not folder:
+                return
+            for each, _ in index.walk(path, known):
+                self.dropped(each)
+        mode = known.stamp[MODE] if known and not folder else 0
+        children[name] = IndexEntry((mode, 0, 0, 0, 0))
+        self.suspect(folder, [name])
 
     def _unwatch(self, path: bytes) -> None:
         self.dropped(path)

@@ -19,6 +19,9 @@ RECORDS, COMPRESSED, END, FAILED, REQUEST, CHANGED = range(6)
 # only block as its payload. A LINK has its text there, a MOVE the old path, and SKIPPED the reason.
 FOLDER, FILE, PATCH, BLOCK, LINK, MOVE, REMOVE, SKIPPED = range(8)
 
+PARTLY_IN_PLACE = "partly in place"
+"""The reason of a receiver whose disk failed while it was changing its trees."""
+
 BLOCK_SIZE = 1 << 18
 PATH_LIMIT = 8192
 """The most bytes of a path within a tree."""

@@ -206,8 +206,8 @@ class TransferClient:
                 self._takes_deltas = False
                 commit.run(check_folders=not is_retry)
                 self._takes_deltas = True
-            except (StaleBase, OSError):
-                self._wire.fail("not put in place")
+            except (StaleBase, OSError) as error:
+                self._wire.fail(wire.PARTLY_IN_PLACE if isinstance(error, OSError) else "stale")
                 raise
         finally:
             self._growth += commit.growth

@@ -1,5 +1,6 @@
 """Trees reach a real server's volume, and its changes come back."""
 
+import errno
 import mmap
 import os
 import select
@@ -391,6 +392,28 @@ def test_a_refused_batch_changes_nothing_and_comes_again(replicate):
         pair.pull()
     assert snapshot(pair.host) == before
     (pair.guest / "huge").unlink()
+    pair.pull()
+    pair.assert_equal()
+
+
+def test_a_batch_that_a_disk_fault_cuts_short_is_made_good_whatever_follows(pair, monkeypatch):
+    write(pair.host, {"src/app": "app", "notes": "old"})
+    pair.send()
+    (pair.guest / "src").rename(pair.guest / "lib")
+    write(pair.guest, {"draft": "draft", "notes": "new", "objects/first": "first"})
+    rename = os.rename
+
+    def failing(old, new, **folders):
+        if new == b"notes":
+            raise OSError(errno.EIO, "Input/output error")
+        rename(old, new, **folders)
+
+    with monkeypatch.context() as patch, pytest.raises(TransferError, match="Input/output"):
+        patch.setattr(os, "rename", failing)
+        pair.pull()
+    assert (pair.host / "lib/app").exists() and (pair.host / "objects/first").exists()
+    (pair.guest / "lib").rename(pair.guest / "src")
+    (pair.guest / "objects/first").unlink()
     pair.pull()
     pair.assert_equal()
 
