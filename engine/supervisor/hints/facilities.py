@@ -53,9 +53,12 @@ def explain(text: str) -> list[str]:
 def _devices_named(text: str) -> list[Path]:
     """Returns the host's devices that the user may open, and that the text names."""
     found: list[Path] = []
+    lowered = text.lower()
     for device in sorted([*Path("/dev").glob("*"), *Path("/dev/net").glob("*")]):
         kind = device.name.rstrip("0123456789")
-        if not _STANDARD.fullmatch(kind) and os.access(device, os.R_OK):
+        # Compiling a pattern for each of a host's devices would slow the end of most builds.
+        may_be_named = kind in _WORDS or str(device).lower() in lowered
+        if may_be_named and not _STANDARD.fullmatch(kind) and os.access(device, os.R_OK):
             words = [re.escape(str(device)), *filter(None, [_WORDS.get(kind)])]
             if re.search(rf"(?i)(?<![a-z])(?:{'|'.join(words)})(?![a-z])", text):
                 found.append(device)
