@@ -48,6 +48,8 @@ class LlmTap:
         self._status: int | None = None
         self._last_piece = 0.0
         self._forwarded = self._whole = self._over = False
+        self.pause_reply: Callable[[bool], None] = lambda _paused: None
+        """Stops or resumes the reading from the server."""
         self.has_called = False
         """Whether a `model/call` span stands for the request."""
 
@@ -57,17 +59,17 @@ class LlmTap:
         return self._over
 
     def sent(self, data: bytes) -> None:
-        self._soon(self._sent, data)
+        (self._before_reply if self._websocket else self._soon)(self._sent, data)
 
     def sent_all(self) -> None:
         self._whole = True
         if self._forwarded:
-            self._soon(self._sent_all)
+            self._before_reply(self._sent_all)
 
     def forwarded(self) -> None:
         """Notes that the request has gone to its server. If it had to wait, it may have ended."""
         if self._whole and not self._forwarded:
-            self._soon(self._sent_all)
+            self._before_reply(self._sent_all)
         self._forwarded = True
 
     def responded(self, status: int, coding: bytes) -> None:
@@ -151,6 +153,13 @@ class LlmTap:
         call.open()
         self._calls.append(call)
         self.has_called = True
+
+    def _before_reply(self, step: Callable[..., None], *arguments: object) -> None:
+        """Defers a step that may begin a call. uvloop may read sockets before it runs, and a reply
+        that came so soon would pass before `on_call` could hold it for the checkpoint."""
+        self.pause_reply(True)
+        self._soon(step, *arguments)
+        self._models.defer(partial(self.pause_reply, False))
 
     def _soon(self, step: Callable[..., None], *arguments: object, ago: float = 0) -> None:
         if not self._over:

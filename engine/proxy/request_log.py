@@ -151,6 +151,7 @@ class TrackedRequest:
             outer_calls = request.cause.tool_calls if request.cause else ()
             coding, self.exchange.request = self.sent.coding, self.sent.outline()
             self.tap = LlmTap(models, api, self.exchange, coding, outer_calls, self._model_call)
+            self.tap.pause_reply = self._pause_reply
 
     def attribute_to(self, tool_calls: tuple[str, ...]) -> None:
         """Names the tool calls behind the request, once its body has shown them."""
@@ -296,6 +297,10 @@ class TrackedRequest:
     def _lap(self) -> float:
         since, self._since = self._since, time.monotonic()
         return round((self._since - since) * 1000, 1)
+
+    def _pause_reply(self, paused: bool) -> None:
+        if self.upstream:
+            self.upstream.pause("decoding", paused)
 
     def _model_call(self, checkpoint: asyncio.Future[None] | None) -> None:
         """Writes the request's span, which is the parent of the model call's, and stops reading the

@@ -9,6 +9,8 @@ import pytest
 
 from crenel.engine.llm import framing
 from crenel.engine.llm.anthropic import AnthropicMessages
+from crenel.engine.llm.tap import LlmTap
+from crenel.engine.llm.tool_calls import ToolCalls
 from crenel.engine.util.decompress import zstd
 from support import records
 from support.model_runs import final_spans, named
@@ -219,3 +221,19 @@ def test_no_word_of_a_conversation_that_is_turned_off_is_recorded(net):
     ended(proxy, "network/request", 3)
     assert ended(proxy, "tool/call", 1)[0]["attributes"]["summary"] == "Write: a.py"
     assert not [f for f in proxy.recorder.folder.iterdir() if b"private" in f.read_bytes()]
+
+
+def test_a_call_can_hold_even_a_reply_that_came_while_the_proxy_was_not_running(net, monkeypatch):
+    """Otherwise the agent's next tool would run during the checkpoint of its last."""
+    order, forwarded, responded = [], LlmTap.forwarded, LlmTap.responded
+
+    def stall(tap):
+        forwarded(tap)
+        time.sleep(0.3)
+
+    monkeypatch.setattr(LlmTap, "forwarded", stall)
+    monkeypatch.setattr(LlmTap, "responded", lambda *a: (order.append("reply"), responded(*a)))
+    monkeypatch.setattr(ToolCalls, "model_called", lambda *_: order.append("call"))
+    model, proxy = serve(net)
+    post(proxy, f"{model.url}/v1/messages", HELLO | {"system": "long " * 10_000})
+    assert order == ["call", "reply"]
