@@ -151,7 +151,7 @@ def _write_reports(run: Run, html: Path | None, markdown: Path | None) -> None:
     from ...engine.report.pull_request import markdown_of
     from ...engine.report.run_report import RunReport
 
-    report = RunReport(run)
+    report = RunReport(run, diffs=bool(html))
     if html:
         with open_output(html) as file:
             file.writelines(piece.encode() for piece in html_of(report))

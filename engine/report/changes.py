@@ -51,11 +51,16 @@ class ChangeSet:
         return sum(f.counts[0] for f in self.files), sum(f.counts[1] for f in self.files)
 
 
-def read_changes(run: Run, signed: Collection[str], redactor: ReportRedactor) -> ChangeSet:
-    """Returns the run's net changes. `signed` has the digests of the steps in its record."""
+def read_changes(
+    run: Run, signed: Collection[str], redactor: ReportRedactor, *, diffs: bool
+) -> ChangeSet:
+    """Returns the run's net changes, with their lines if `diffs`.
+
+    `signed` has the digests of the steps in its record.
+    """
     try:
         review = Review(History(run.id), Store())
-        files, reader = review.files(), _DiffReader(redactor)
+        files, reader = review.files(), _DiffReader(redactor, ALL_LINES if diffs else 0)
         # Those that deserve a reviewer's first look are never the ones that are left out.
         files.sort(key=lambda file: not file.may_auto_run)
         shown = [*map(reader.read, files[:FILES_SHOWN])]
@@ -83,9 +88,9 @@ def _notes(review: Review, total: int, signed: Collection[str], redactor: Redact
 class _DiffReader:
     """Shares the limits among the files, in their order."""
 
-    def __init__(self, redactor: ReportRedactor) -> None:
+    def __init__(self, redactor: ReportRedactor, lines: int) -> None:
         self._redactor = redactor
-        self._lines_left, self._bytes_left = ALL_LINES, ALL_BYTES
+        self._lines_left, self._bytes_left = lines, ALL_BYTES
 
     def read(self, file: FileDiff) -> ChangedFile:
         remarks = ["author unknown"] * (file.by == "unknown")
@@ -104,6 +109,8 @@ class _DiffReader:
             return [_note("A file of secrets, whose content is left out")]
         if (unsearched := self._redactor.unsearched) is None or file.path in unsearched:
             return [_note("Left out, as the run has not searched it for its secrets")]
+        if not self._lines_left:
+            return [_note("Left out, as the page is full. `crenel diff` prints it")]
         lines = file.lines()
         shown = lines[: min(FILE_LINES, self._lines_left)]
         self._lines_left -= len(shown)

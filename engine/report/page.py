@@ -20,7 +20,7 @@ from ..record.schema import ConversationMessage
 from ..transcript.transcript import ToolUse, Transcript, TranscriptEntry
 from ..transcript.wording import attachment_label, input_text, safe_lines, speaker
 from ..util.disk_usage import size
-from ..util.text import counted, plain_line
+from ..util.text import counted, plain_lines
 from ..workspace.diff.lines import DiffLine
 from .run_report import RunReport
 
@@ -103,7 +103,7 @@ class _Excerpts(NamedTuple):
         return text
 
     def output(self, text: str) -> str:
-        return "\n".join(map(plain_line, self.text(text).split("\n")))
+        return "\n".join(plain_lines(self.text(text).split("\n")))
 
     def lines(self, lines: list[DiffLine]) -> Iterator[DiffLine]:
         room = self.limit

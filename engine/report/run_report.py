@@ -54,7 +54,8 @@ class ZoneRow(NamedTuple):
 class RunReport:
     """Holds text that is redacted, and that each writer must still escape."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, *, diffs: bool = True) -> None:
+        """Without `diffs`, the changed files are only counted and listed."""
         self.run, self.made_at = run, timestamp()
         self.audit = _audit(run)
         redactor = ReportRedactor(run)
@@ -64,7 +65,7 @@ class RunReport:
         self.zones = [_zone_row(*each, redactor) for each in self.audit.zones.items()]
         self.transcript = _transcript(run, redactor)
         self.activity = RunActivity(run, redactor)
-        self.changes = read_changes(run, self.activity.steps, redactor)
+        self.changes = read_changes(run, self.activity.steps, redactor, diffs=diffs)
         self.costs = _costs(run, redactor)
         self.cost = total_cost(self.costs.values())
 

@@ -33,6 +33,8 @@ def input_text(call: ToolCallPart) -> str:
 
 def safe_lines(text: str) -> list[str]:
     """Splits a text into lines that are safe to show."""
+    if text.isprintable():
+        return [text]
     lines = text.replace("\r\n", "\n").strip("\n").split("\n")
     return [escape_controls(line.expandtabs(4)) for line in lines]
 
