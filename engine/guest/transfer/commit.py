@@ -28,7 +28,7 @@ from .receiver import (
 from .wire import ProtocolViolation
 
 # These fail the batch. Any other error concerns one path, such as a name that a disk forbids.
-_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE, errno.ENOMEM
+DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE, errno.ENOMEM
 _CONFLICT = "it has changed on both sides"
 # The longest tick of the clock that a kernel stamps files by, in seconds.
 _TICK = 0.01
@@ -305,7 +305,7 @@ class BatchCommit:
                 else:
                     continue
             except OSError as error:
-                if error.errno in _FAULTS:
+                if error.errno in DISK_FAULTS:
                     raise
                 continue
             del children[name]
@@ -323,7 +323,7 @@ class BatchCommit:
             try:
                 step(change)
             except OSError as error:
-                if error.errno in _FAULTS:
+                if error.errno in DISK_FAULTS:
                     raise
                 self._fail(change, error.strerror or "")
 

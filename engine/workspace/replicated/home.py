@@ -10,12 +10,13 @@ import json
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ...agents.registry import AGENTS
 from ...guest.nofollow import is_too_deep
+from ...guest.transfer.commit import DISK_FAULTS
 from ...util import paths
 from ...util.disk_usage import size
 from ...util.text import escape_controls, first_few
@@ -101,7 +102,7 @@ class RunHome:
         group = [path, *(path + suffix for suffix in _JOURNALS if path + suffix in stamps)]
         for _ in range(_TRIES):
             for each in group:
-                with suppress(OSError):  # A run that uses the home may have removed it since.
+                with _ignoring_path_errors():  # A run that uses the home may have removed it since.
                     _copy(source, self._own, each)
             now = {each: _stamp(source.path / each) for each in group}
             is_steady = all(now[each] == stamps[each] for each in group)
@@ -123,7 +124,7 @@ class _Merge:
                 if self._is_unchanged(path):
                     _remove(self._shared, path)
         for path in sorted(others & own.keys()):
-            with suppress(OSError):
+            with _ignoring_path_errors():
                 self._merge_file(path, own[path])
         paths.remove_tree(kept)
         with ExitStack() as stack:
@@ -137,7 +138,7 @@ class _Merge:
                 group = [path + suffix for suffix in (_INDEX, *_JOURNALS, "")]
                 is_free = is_idle and all(map(self._is_unchanged, group[1:]))
                 target = self._shared if is_free else Directory(paths.make_private(kept))
-                with suppress(OSError):
+                with _ignoring_path_errors():
                     for each in group[:-1]:
                         _remove(target, each)
                     for each in filter(own.__contains__, reversed(group[1:])):
@@ -152,16 +153,33 @@ class _Merge:
         if self._is_unchanged(path) or not (theirs[1:] and stamp[1:]):
             _copy(self._own, self._shared, path)
         elif path.endswith(".jsonl"):
-            old_size = self._sent.get(path, [0, 0, 0])[2]
-            with self._own.open(path) as file:
-                file.seek(old_size)
-                while lines := file.readlines(1 << 20):
-                    self._shared.append(path, b"".join(lines))
+            self._add_lines(path)
         elif stamp[3] >= theirs[3]:
             _copy(self._own, self._shared, path)
 
+    def _add_lines(self, path: str) -> None:
+        """Appends the run's new lines. If either has rewritten the log, those are all it lacks."""
+        old_size = self._sent.get(path, [0, 0, 0])[2]
+        with self._own.open(path) as own, self._shared.open(path) as theirs:
+            present = set[int]()
+            if own.read(old_size) != theirs.read(old_size):
+                own.seek(theirs.seek(0))
+                present.update(map(hash, theirs))
+            while lines := own.readlines(1 << 20):
+                self._shared.append(path, b"".join(it for it in lines if hash(it) not in present))
+
     def _is_unchanged(self, path: str) -> bool:
         return _stamp(self._shared.path / path) == self._before.get(path, [])
+
+
+@contextmanager
+def _ignoring_path_errors() -> Generator[None]:
+    """Ignores an error that concerns one path, and lets a fault of the disk through."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in DISK_FAULTS:
+            raise
 
 
 def _merge_lock(shared: Path) -> Path:

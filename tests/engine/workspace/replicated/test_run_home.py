@@ -1,5 +1,6 @@
 """Runs that each have a copy of one home give their changes back, and spoil none of the others'."""
 
+import errno
 import os
 import sqlite3
 from contextlib import closing
@@ -54,6 +55,25 @@ def test_changes_of_runs_at_the_same_time_are_merged(shared):
     assert sorted(os.listdir(shared / "sessions")) == ["one", "two"]
     assert (shared / "history.jsonl").read_text().split() == ["history.jsonl", "one", "two"]
     assert (shared / "login").read_text() == "one"
+
+
+def test_a_log_that_a_run_has_rewritten_gets_whole_lines_and_a_full_disk_loses_none(
+    shared, monkeypatch
+):
+    put(shared, "log.jsonl")
+    one, two = begun(shared, "one"), begun(shared, "two")
+    (one.files / "log.jsonl").write_text("log.jsonl\none\n")
+    (two.files / "log.jsonl").write_text("a summary of the start\nlog.jsonl\n")
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
+        patch.setattr(homes, "copy_file", full)
+        one.merge_back()
+    one.merge_back()
+    two.merge_back()
+    assert (shared / "log.jsonl").read_text() == "log.jsonl\none\na summary of the start\n"
 
 
 def test_a_database_that_another_run_has_changed_is_kept_for_resuming(shared):
