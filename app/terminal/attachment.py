@@ -132,7 +132,7 @@ class Attachment:
                 case messages.RequestsWaiting() if self._screen:
                     self._screen.set_title(notifications.title(frame.destinations, self._hotkey))
                 case protocol.Disconnected() | protocol.Reconnected():
-                    self._tell_of_connection(is_lost=isinstance(frame, protocol.Disconnected))
+                    self._tell_of_connection(frame)
                 case messages.LastTransferSlow():
                     self._tell(
                         f"bringing back the sandbox's last changes ({frame.seconds} s so far)"
@@ -188,8 +188,8 @@ class Attachment:
             self._end_the_line()
             self._pass_on("stderr", f"crenel: {text}\n".encode())
 
-    def _tell_of_connection(self, *, is_lost: bool) -> None:
-        text = notifications.CONNECTION_LOST if is_lost else notifications.CONNECTION_BACK
+    def _tell_of_connection(self, notice: protocol.Disconnected | protocol.Reconnected) -> None:
+        text, is_lost = protocol.connection_news(notice), isinstance(notice, protocol.Disconnected)
         if not self._screen:
             self._tell(text)
             return

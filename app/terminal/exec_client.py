@@ -22,6 +22,7 @@ INPUT_WINDOW = 1 << 18
 
 # They describe this terminal, which may be another than the run's.
 _TERMINAL_VARIABLES = ("TERM", "COLORTERM", "TERM_PROGRAM")
+_GIVEN_UP = f"{protocol.CONNECTION_LOST}. The command is hung up on once it is back"
 
 
 class _ExecJob(Job):
@@ -30,8 +31,12 @@ class _ExecJob(Job):
     def __init__(self, run_id: str, screen: Screen | None, connection: socket.socket) -> None:
         super().__init__(run_id, screen)
         self._connection = connection
+        self.is_disconnected = False
 
     def tell(self, request: Message) -> None:
+        is_signal = isinstance(request, protocol.SendSignal)
+        if is_signal and self.is_disconnected and request.name in ("SIGINT", "SIGTERM"):
+            raise CrenelError(_GIVEN_UP)
         self.send(frames.pack(request))
 
     def send(self, frame: bytes) -> None:
@@ -112,6 +117,8 @@ class ExecClient:
             self._screen.open_dashboard(self._run_id)
             if not (data := split[0]):
                 return
+        if self._job.is_disconnected and self._screen and self._screen.is_interrupt(data):
+            raise CrenelError(_GIVEN_UP)
         self._room -= len(data)
         self._typed = data
         self._job.send(frames.pack_data(frames.STDIN, data))
@@ -120,8 +127,11 @@ class ExecClient:
         hotkey = keys.DASHBOARD if self._screen and self._screen.has_keyboard else None
         how = notifications.how_to_answer(question, self._run_id, hotkey)
         line = notifications.waiting_line({**question, "cause": []}, how)
+        self._tell(line, notifications.alert(question))
+
+    def _tell(self, line: str, alert: bytes = b"") -> None:
         if self._screen:
-            self._screen.interject(notifications.alert(question), line)
+            self._screen.interject(alert, line)
         else:
             write_all(2, f"{line}\n".encode())
 
@@ -144,6 +154,9 @@ class ExecClient:
                     self._job.stopped()
                 case messages.ApprovalWaiting():
                     self._notify(frame.question)
+                case protocol.Disconnected() | protocol.Reconnected():
+                    self._job.is_disconnected = isinstance(frame, protocol.Disconnected)
+                    self._tell(f"crenel: {protocol.connection_news(frame, 'this command')}")
                 case protocol.ExecExited():
                     self._exit = frame
                 case Failed():

@@ -16,9 +16,6 @@ STEP_WIDTH = 50
 # Room for a few secrets' names and their file.
 REASON_WIDTH = 160
 
-CONNECTION_LOST = "the connection to the pod is lost. Reconnecting (Ctrl-C ends the run)"
-CONNECTION_BACK = "the connection to the pod is back"
-
 
 def destination(question: Question) -> str:
     return escape_controls(destination_of(question))

@@ -357,6 +357,9 @@ class LineMode(Message):
 
 # These pass between the supervisor and the host's end of a relay that reconnects.
 
+CONNECTION_LOST = "the connection to the pod is lost"
+CONNECTION_BACK = "the connection to the pod is back"
+
 
 class Connected(Message):
     """Comes first, once the sandbox's helper has answered."""
@@ -375,6 +378,17 @@ class Reconnected(Message):
 
 class Interrupted(Message):
     """Says that the user wants the command to stop. If that cannot reach it, the run ends."""
+
+
+def connection_news(notice: Disconnected | Reconnected, interrupted: str = "the run") -> str:
+    """Returns the line that tells the user of a notice, and of what Ctrl-C would end."""
+    if isinstance(notice, Reconnected):
+        return CONNECTION_BACK
+    return f"{CONNECTION_LOST}. Reconnecting (Ctrl-C ends {interrupted})"
+
+
+class AbandonRelay(Message):
+    """Asks the host's end to tell the pod that no sandbox will start, and then to exit."""
 
 
 class EndRelay(Message):

@@ -126,8 +126,8 @@ class Sandbox:
             self._start_replicated(error)
             self.connect()
 
-    def launch(self, terminal: Terminal | None) -> Launched:
-        """Starts the command, and leaves in `environment` what it was started with."""
+    def launch(self, terminal: Terminal | None) -> None:
+        """Asks init to start the command. `wait_for_launch` takes the answer."""
         settings, image_user = self.settings, None
         if zone_layout.runs_as_image_user(settings):
             image_user = settings.user or self.backend.defaults.user
@@ -153,10 +153,13 @@ class Sandbox:
         )
         self._launched_at = time.time()
         self.init.channel.send(request)
+
+    def wait_for_launch(self) -> Launched:
+        """Returns init's answer, and leaves in `environment` what the command was started with."""
         with error_context("the sandbox cannot start the command"):
             launched = expect(self.init.channel, Launched, "it ended while it was starting")
         if not launched.captures:
-            self.environment |= request.proxy_env
+            self.environment |= proxy_variables(self.environment)
         return launched
 
     def failed_lookups(self, *, everywhere: bool) -> list[Path]:

@@ -165,13 +165,18 @@ class Console:
             self._requests_frame = frame
             self._send(frame)
 
-    def drain(self) -> None:
-        """Reads and records what the command left in its pipes."""
-        for stream, fd in list(self._outputs.items()):
-            os.set_blocking(fd, bool(self._relay))  # The last of it may still be on its way.
-            while self._pump(stream):
-                pass
-            self.close_output(stream)
+    async def drain(self) -> None:
+        """Reads and records what the command left in its pipes, however slow the clients are."""
+        outputs, self._outputs = self._outputs, {}
+        for fd in outputs.values():
+            asyncio.get_running_loop().remove_reader(fd)
+        for stream, fd in outputs.items():
+            while (data := _read(fd)) or (data is None and self._relay):
+                if data:
+                    self._take(stream, data)
+                else:  # The last of it is still on its way.
+                    await readable(fd)
+            os.close(fd)
 
     async def finish_recording(self) -> None:
         if self.screen:
@@ -205,16 +210,13 @@ class Console:
     def _mode_frame(self) -> bytes:
         return messages.pack(protocol.LineMode(on=self._line_mode))
 
-    def _pump(self, stream: Stream) -> bool:
-        try:
-            data = os.read(self._outputs[stream], READ_SIZE)
-        except BlockingIOError:
-            return False
-        except OSError:  # How a terminal says that its other end has closed.
-            data = b""
-        if not data:
+    def _pump(self, stream: Stream) -> None:
+        if data := _read(self._outputs[stream]):
+            self._take(stream, data)
+        elif data is not None:
             self.close_output(stream)
-            return False
+
+    def _take(self, stream: Stream, data: bytes) -> None:
         if stream == self._terminal_stream:
             self._look_at_mode()  # Before the output, which may ask the terminal something.
             self.on_drawn(data)
@@ -228,7 +230,6 @@ class Console:
         frame = messages.pack_output(stream, data)
         self._remember(frame)
         self._send(frame)
-        return True
 
     def _remember(self, frame: bytes) -> None:
         self._backlog.append(frame)
@@ -280,6 +281,26 @@ class Console:
         if self._stdin is not None and self._stdin != self._terminal:
             os.close(self._stdin)
             self._stdin = None
+
+
+def _read(fd: int) -> bytes | None:
+    """Returns what has come, which is empty at the end, or None if nothing has yet."""
+    try:
+        return os.read(fd, READ_SIZE)
+    except BlockingIOError:
+        return None
+    except OSError:  # How a terminal says that its other end has closed.
+        return b""
+
+
+async def readable(fd: int) -> None:
+    loop = asyncio.get_running_loop()
+    arrived = asyncio.Event()
+    loop.add_reader(fd, arrived.set)
+    try:
+        await arrived.wait()
+    finally:
+        loop.remove_reader(fd)
 
 
 async def writable(fd: int) -> None:

@@ -34,6 +34,7 @@ class ExecServer:
         self._open: dict[str, OpenSpan] = {}
         self._clients: set[asyncio.StreamWriter] = set()
         self._closed = asyncio.Event()
+        self._is_disconnected = False
         init.subscribe(protocol.ExecOpened, lambda it: self._opening.pop(it.serial).set_result(it))
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -44,10 +45,13 @@ class ExecServer:
             if not isinstance(request, protocol.StartExec):
                 raise TypeError(type(request).__name__)
             span = self._begin(request.argv)
+            self._clients.add(writer)
             try:
                 ending = await self._run(request, span, reader, writer)
             except CrenelError as error:
                 ending = Failed(error=str(error))
+            finally:
+                self._clients.remove(writer)
             self._end(span, ending)
             if ending and not writer.is_closing():
                 writer.write(frames.pack(ending))
@@ -69,9 +73,12 @@ class ExecServer:
 
     def announce(self, question: Question) -> None:
         """Tells the clients of a request that waits, if a command of the user's has made it."""
-        for client in self._clients if question["cause"][:1] == [USER_STEP] else ():
-            if not client.is_closing():
-                client.write(frames.pack(ApprovalWaiting(question=question)))
+        if question["cause"][:1] == [USER_STEP]:
+            self._tell_clients(ApprovalWaiting(question=question))
+
+    def tell_of_connection(self, notice: protocol.Disconnected | protocol.Reconnected) -> None:
+        self._is_disconnected = isinstance(notice, protocol.Disconnected)
+        self._tell_clients(notice)
 
     def close(self) -> None:
         """Ends the spans of the commands that have died with the sandbox."""
@@ -90,10 +97,12 @@ class ExecServer:
         writer: asyncio.StreamWriter,
     ) -> Message | None:
         """Returns the shim's last message, or None if the run has ended."""
+        if self._is_disconnected:
+            raise CrenelError(f"{protocol.CONNECTION_LOST}. Try again once it is back")
         from_shim, to_shim = await self.open_shim(span)
-        to_shim.write(frames.pack(request))
+        if not reader.at_eof():  # The client may have given up on an outage.
+            to_shim.write(frames.pack(request))
         passing = asyncio.create_task(_pass_input(reader, to_shim))
-        self._clients.add(writer)
         try:
             return await _pass_output(from_shim, writer)
         except (EOFError, ConnectionError):
@@ -101,9 +110,13 @@ class ExecServer:
                 await asyncio.wait_for(self._closed.wait(), _END_FOLLOWS_WITHIN)
             return None if self._closed.is_set() else protocol.ExecExited(code=_KILLED, killed=True)
         finally:
-            self._clients.remove(writer)
             passing.cancel()
             to_shim.close()
+
+    def _tell_clients(self, message: Message) -> None:
+        for client in self._clients:
+            if not client.is_closing():
+                client.write(frames.pack(message))
 
     def _begin(self, argv: list[str]) -> OpenSpan:
         if self._closed.is_set():

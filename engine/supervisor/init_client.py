@@ -57,6 +57,10 @@ class InitClient:
         return self._redirects.pop(address, (None, None))
 
     @property
+    def has_started(self) -> bool:
+        return self._reader.started
+
+    @property
     def is_running(self) -> bool:
         return self._reader.started and not self._reader.stopped.is_set()
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..guest.channel import Message, MessageChannel
-from ..guest.protocol import Disconnected, Reconnected
+from ..guest.protocol import CONNECTION_BACK, CONNECTION_LOST, Disconnected, Reconnected
 from ..record import events
 from ..record.writer import Recorder
 from .channel_reader import ChannelReader
@@ -15,7 +15,7 @@ class OutageRecorder:
     def __init__(self, recorder: Recorder, notices: MessageChannel | None) -> None:
         self._recorder = recorder
         self._reader = notices and ChannelReader(notices, self._record, self.close)
-        self.on_change: Callable[[Disconnected | Reconnected], None] = lambda _: None
+        self.on_change: list[Callable[[Disconnected | Reconnected], None]] = []
 
     def start(self) -> None:
         if self._reader:
@@ -27,10 +27,11 @@ class OutageRecorder:
 
     def _record(self, notice: Message) -> None:
         if isinstance(notice, Disconnected):
-            lost = "the connection to the pod is lost"
-            self._recorder.event(events.ConnectionLost(msg=lost, reason=notice.reason))
-            self.on_change(notice)
+            self._recorder.event(events.ConnectionLost(msg=CONNECTION_LOST, reason=notice.reason))
         elif isinstance(notice, Reconnected):
-            back, duration = "the connection to the pod is back", round(notice.seconds * 1000)
-            self._recorder.event(events.ConnectionBack(msg=back, duration_ms=duration))
-            self.on_change(notice)
+            duration = round(notice.seconds * 1000)
+            self._recorder.event(events.ConnectionBack(msg=CONNECTION_BACK, duration_ms=duration))
+        else:
+            return
+        for listener in self.on_change:
+            listener(notice)

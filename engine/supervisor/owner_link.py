@@ -23,7 +23,7 @@ class OwnerLink:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether the owner is kept waiting for the zones, and so shows what it is told."""
+        """Whether the owner is kept waiting for the start, and so shows what it is told."""
         return self._awaited is not None
 
     def say(self, text: str) -> None:

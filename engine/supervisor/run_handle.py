@@ -31,12 +31,13 @@ class RunHandle:
     run_id: str
     ready: SandboxReady
     channel: MessageChannel
+    meanwhile: Callable[[Message], None]
     is_detached: bool = False
 
     def begin(self, *, detached: bool = False) -> None:
         """Starts the command, and returns once it is running."""
         self.channel.send(StartCommand(detached=detached))
-        expect(self.channel, Running, _DIED)
+        expect(self.channel, Running, _DIED, self.meanwhile)
         self.is_detached = detached
 
     def detach(self) -> None:
@@ -68,7 +69,9 @@ def start_run(
     work = partial(startup.main, settings, _fetch_secrets(settings), terminal, run_id)
     child, channel = spawn.with_channel(spawn.start, work)
     try:
-        return RunHandle(run_id, expect(channel, SandboxReady, _DIED, meanwhile), channel)
+        return RunHandle(
+            run_id, expect(channel, SandboxReady, _DIED, meanwhile), channel, meanwhile
+        )
     except BaseException as error:
         if number := ending_signal(error):
             channel.send_unless_gone(AbandonStart(signal=number))

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..approvals.authorizer import Authorizer
 from ..config.settings import Settings
-from ..guest.protocol import GetWork, Launched, Terminal, Work
+from ..guest.protocol import GetWork, Interrupted, Launched, Terminal, Work
 from ..model.zones import MAIN
 from ..process.imports import frozen_imports
 from ..record import events
 from ..record.spans import OpenSpan
 from ..sandbox.sandbox import Sandbox
-from .console import Console
+from .console import Console, readable
 from .denials import DenialRecorder
 from .exec_server import ExecServer
 from .hints.collector import Hints
@@ -66,6 +66,7 @@ class SupervisedSandbox:
         self.outages = OutageRecorder(recorder, sandbox.init.notices)
         self.ports = PortForwarder(ports, recorder, init)
         self.execs = ExecServer(recorder, init, processes, str(sandbox.cwd))
+        self.outages.on_change.append(self.execs.tell_of_connection)
         published = self.ports.published
         self.hints = Hints(
             settings, sandbox, init, processes, denials, recorder.redactor, published
@@ -98,14 +99,17 @@ class SupervisedSandbox:
         """Returns a line for the user, with the zone that it is about unless that is `main`."""
         return line if self.is_main else f"zone {self.name}: {line}"
 
-    def listen(self) -> None:
-        self.outages.start()
-        self.proxy.listen(self.sandbox.init.resolver, self.sandbox.init.listener)
-
-    def launch(self) -> Launched:
+    async def launch(self) -> Launched:
         """Starts the command. `serve` must follow in the same turn of the loop."""
         self.work.begin()
-        return self.sandbox.launch(self._terminal)
+        self.sandbox.launch(self._terminal)
+        channel = self.sandbox.init.channel
+        if self.sandbox.init.notices and not channel.ready():  # An outage may delay the answer.
+            try:
+                await readable(channel.socket.fileno())
+            finally:
+                channel.socket.setblocking(True)
+        return self.sandbox.wait_for_launch()
 
     def serve(self, launched: Launched, *, close_stdin: bool) -> None:
         """Begins to take the reports, output and connections of a command that has started."""
@@ -115,6 +119,7 @@ class SupervisedSandbox:
         self.init.start()
         if self._ssh_agent:
             self._ssh_agent.start()
+        self.proxy.listen(self.sandbox.init.resolver, self.sandbox.init.listener)
         self.proxy.listen_fallback_ports(listeners)
         if self.is_main and self._expects_requests():  # Few zones make any.
             self.proxy.warm_up_soon()
@@ -126,7 +131,9 @@ class SupervisedSandbox:
     async def close(self) -> None:
         """Records what was still open when the sandbox ended."""
         self.work.end()
-        self.console.drain()
+        if self.sandbox.init.notices and not self.init.has_started:  # No work is worth a wait.
+            self.sandbox.init.channel.send_unless_gone(Interrupted())
+        await self.console.drain()
         self.execs.close()
         if self.stdio_server:
             await self.stdio_server.stop()

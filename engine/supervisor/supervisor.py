@@ -15,7 +15,7 @@ from ..control.messages import Question, Running, SandboxReady, destination_of
 from ..control.summary import ExitReport
 from ..export.outbox import ship_live, start_shippers
 from ..guest.channel import Failed, MessageChannel
-from ..guest.protocol import Terminal
+from ..guest.protocol import Disconnected, Reconnected, Terminal, connection_news
 from ..housekeeping import background
 from ..record import events, runs
 from ..record.writer import Recorder
@@ -70,7 +70,7 @@ class Supervisor:
             settings, recorder, main.init, main.console, main.proxy.in_flight
         )
         self._control.activity, activity.on_change = activity.record, self._control.changed
-        main.outages.on_change = activity.connection_changed
+        main.outages.on_change += activity.connection_changed, self._tell_of_connection
         main.tool_listener = self._workspace
         main.on_models = lambda models: activity.follow(models.turns)
         main.processes.on_start = activity.process_started
@@ -113,7 +113,7 @@ class Supervisor:
         with phase(self._recorder, "proxy/start"):
             await self._control.start()
             for each in self._context:
-                each.listen()
+                each.outages.start()
         sandbox = self._main.sandbox
         writers = [
             each.sandbox.init.channel.socket for each in self._context if each.writes_workspace
@@ -128,19 +128,22 @@ class Supervisor:
             SandboxReady(backend=backend, image=image, notes=notes, zones=self._control.zones())
         )
         detached = await self._owner.wait_for_begin()
-        with phase(self._recorder, "container/start"):
-            if not self._zones:
-                self._workspace.begin(writers)
-            self._workspace.follow_relay(str(self._settings.project.workspace), sandbox.init)
-            launched = self._main.launch()
-        if self._zones:
-            self._zones.main_started()
-        self._main.serve(launched, close_stdin=detached)
-        self._activity.start(sandbox.mounts, self._terminal, captures=launched.captures)
-        self._result.command_started(self._stop)
+        if not self._zones:
+            self._workspace.begin(writers)
+        await self._owner.keep_waiting(self._launch(detached=detached))
         self._owner.send(Running())
         if not detached:
             self._owner.watch(lambda: self._main.init.stop("SIGHUP"))
+
+    async def _launch(self, *, detached: bool) -> None:
+        main = self._main
+        with phase(self._recorder, "container/start"):
+            launched = await main.launch()
+        if self._zones:
+            self._zones.main_started()
+        main.serve(launched, close_stdin=detached)
+        self._activity.start(main.sandbox.mounts, self._terminal, captures=launched.captures)
+        self._result.command_started(self._stop)
 
     async def _wait(self) -> int:
         self._main.span.start = time.time()
@@ -167,7 +170,8 @@ class Supervisor:
             if main.sandbox.backend.replicates:  # Its volume had to last until now.
                 main.sandbox.backend.remove()
             if lost := self._workspace.transfer_error:
-                recorder.event(events.RunFailed(msg=lost))
+                kind = events.TransferLimited if error else events.RunFailed
+                recorder.event(kind(msg=lost))
                 error = f"{error}\n{lost}" if error and not lost.startswith(error) else lost
             warnings += map(recorder.redactor.text, await self._activity.close())
             outcome = run_summary(run, self._workspace, error, warnings, failed=code != 0)
@@ -218,6 +222,12 @@ class Supervisor:
 
         delay = APPROVER_HEAD_START if self._settings.approver else 0
         asyncio.get_running_loop().call_later(delay, if_still_waiting)
+
+    def _tell_of_connection(self, notice: Disconnected | Reconnected) -> None:
+        if self._owner.is_waiting:
+            self._owner.say(connection_news(notice))
+        else:
+            self._main.console.tell_of_connection(notice)
 
     def _questions_changed(self) -> None:
         self._activity.keep_questions(self._context.questions)

@@ -110,8 +110,9 @@ class Reconnector:
             self._connect_first()
             self._report(protocol.Connected())
             while True:
-                self._report(protocol.Disconnected(reason=self._run_until_lost()))
-                lost_at = time.time()
+                reason, lost_at = self._run_until_lost(), time.time()
+                self._check_peer()
+                self._report(protocol.Disconnected(reason=reason))
                 self._connect_again()
                 self._report(protocol.Reconnected(seconds=time.time() - lost_at))
         except _GivenUp as end:
@@ -125,10 +126,10 @@ class Reconnector:
     def give_up(self, reason: str) -> None:
         """Ends the stream, so that the reader of each socket finds its end."""
         self.failure = self.failure or reason
+        self._report(Failed(error=self.failure))  # First, so that a reader finds the reason.
         for each in self._sockets:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
-        self._report(Failed(error=self.failure))
         self.is_finished.set()
 
     def give_up_unless_heard(self) -> None:
@@ -162,14 +163,17 @@ class Reconnector:
     def _connect_again(self) -> None:
         began, patience = time.monotonic(), self._settings.patience
         while error := self._attempt(b""):
-            if reason := self._peer.why_gone():
-                raise _GivenUp(reason)
+            self._check_peer()
             if time.monotonic() - self._stream.heard_at > patience:
                 raise _GivenUp(
                     f"the pod could not be reached for {patience:g} s, after which it ends by "
                     f"itself: {_described(error)}"
                 )
             self._pause(began)
+
+    def _check_peer(self) -> None:
+        if reason := self._peer.why_gone():
+            raise _GivenUp(reason)
 
     def _attempt(self, code: bytes) -> OSError | None:
         """Makes a connection and waits for the helper's answer. Returns the error, if any."""

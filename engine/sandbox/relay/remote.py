@@ -6,24 +6,28 @@ import secrets
 import select
 import signal
 import socket
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
 from functools import partial
 
-from ...guest.channel import MessageChannel
-from ...guest.protocol import Connected, EndRelay
+from ...guest import protocol
+from ...guest.channel import Failed, MessageChannel
 from ...guest.resumable import socket_pair
 from ...process import spawn
+from ...util.errors import CrenelError
 from ..transport import InitConnection
 from .reconnection import Peer, StreamSettings
 from .remote_end import serve
 from .socket_adapters import RelayChannel
 
 # This waits for the first connection that has the token, which brings the code that serves it.
+# The host tries for a minute, so after 90 s it has given the start up.
 _BOOT = """\
 import hashlib, socket, sys
 listener = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 listener.bind({address!r})
-listener.settimeout({patience})
+listener.settimeout(min({patience}, 90))
 while True:
     greeting, fds, _, _ = socket.recv_fds(listener, 256, 4)
     if hashlib.sha256(greeting.partition(b" ")[0]).hexdigest() == {digest!r}: break
@@ -47,7 +51,7 @@ class RemoteLink:
         self.command = ["python3", "-I", "-S", "-c", boot]
         self._settings = StreamSettings(address, token, patience)
         self._process: int | None = None
-        self._is_connected = False
+        self._is_connected = self._has_init = False
 
     def start(self, peer: Peer) -> None:
         """Starts the host's end, which tries to connect until the helper runs.
@@ -66,24 +70,67 @@ class RemoteLink:
     def wait_until_connected(self, seconds: float) -> bool:
         """Returns whether the helper has answered. Raises CrenelError if it cannot be reached."""
         if not self._is_connected and select.select([self.notices.socket], [], [], seconds)[0]:
-            spawn.expect(self.notices, Connected, "the process that connects to the pod has ended")
+            spawn.expect(
+                self.notices, protocol.Connected, "the process that connects to the pod has ended"
+            )
             self._is_connected = True
         return self._is_connected
 
+    @contextmanager
+    def announcing(self, say: Callable[[str], None]) -> Generator[None]:
+        """Tells of outages while the caller blocks. If the stream ends, raises its reason."""
+        failures: list[str] = []
+        notices, (done, caller) = self.notices, socket.socketpair()
+
+        def read() -> None:
+            with done, suppress(EOFError, OSError):
+                while notices.ready() or notices.socket in _readable(notices.socket, done):
+                    match notice := notices.receive():
+                        case protocol.Disconnected() | protocol.Reconnected():
+                            say(protocol.connection_news(notice))
+                        case Failed():
+                            failures.append(notice.error)
+                        case _:
+                            spawn.unexpected(notice)
+
+        (reader := threading.Thread(target=read, daemon=True)).start()
+        try:
+            with caller:
+                yield
+        except CrenelError:
+            reader.join()
+            if not failures:
+                raise
+        reader.join()
+        if failures:
+            raise CrenelError(f"nothing was run, since {failures[0]}")
+
     def handshake(self) -> InitConnection:
         """Waits for init, for as long as the host's end waits for a connection."""
-        return self.channel.handshake(timeout=None)._replace(notices=self.notices)
+        connection = self.channel.handshake(timeout=None)
+        self._has_init = True
+        return connection._replace(notices=self.notices)
 
     def stop(self) -> None:
         """Ends the sandbox. The helper and `files` go on, and `channel` brings no more."""
         if self._process:
             with suppress(OSError):
                 self.channel.socket.shutdown(socket.SHUT_RD)
-                self.channel.send(EndRelay())
+                self.channel.send(protocol.EndRelay())
 
     def close(self) -> None:
-        """Ends the host's end, and leaves the pod to the caller."""
-        if self._process:
+        """Ends the host's end, and leaves the pod to the caller.
+
+        A helper that waits for the files is told first: until then the kubelet cannot end it.
+        """
+        if self._process and self._is_connected and not self._has_init:
+            with suppress(OSError):
+                self.channel.send(protocol.AbandonRelay())
+        elif self._process:
             os.kill(self._process, signal.SIGKILL)
             os.waitpid(self._process, 0)
-            self._process = None
+        self._process = None
+
+
+def _readable(*sockets: socket.socket) -> list[socket.socket]:
+    return select.select(sockets, [], [])[0]

@@ -4,8 +4,10 @@ The process outlasts the sandbox, so that the last changes can come back. If the
 killed, it ends the sandbox at once, and deletes the pod when the monitor is done with it.
 """
 
+import os
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -18,6 +20,8 @@ from .reconnection import Peer, Reconnector, StreamSettings
 
 # Seconds that a kubelet may take to report why a container has ended.
 _REASON_DELAY = 10
+# Seconds for which the news of an abandoned start is given to reach the pod.
+_LINGER = 3
 _ENDED = "the sandbox's container has ended, and the cluster gives no reason"
 
 
@@ -65,6 +69,10 @@ class RemoteEnd(HostEnd):
         elif isinstance(request, protocol.EndRelay):
             self._init_has_gone = True
             self._end_relay()
+        elif isinstance(request, protocol.AbandonRelay):
+            self._stream.give_up("the start was given up")
+            time.sleep(_LINGER)
+            os._exit(0)
         elif not self._has_ended:
             super()._handle_request(request)
 

@@ -123,7 +123,6 @@ class ActivityTracker:
 
     def connection_changed(self, notice: Disconnected | Reconnected) -> None:
         self._is_disconnected = isinstance(notice, Disconnected)
-        self._console.tell_of_connection(notice)
         self._settle()
 
     def asked(self, question: Question) -> None:

@@ -75,7 +75,7 @@ class ZoneLifeCycle:
         """Launches the command, and returns once it answers. Raises `CrenelError`."""
         zone = self.zone
         try:
-            launched = zone.launch()
+            launched = await zone.launch()
         except CrenelError as error:
             raise self._failure(str(error)) from None
         zone_events.record_start(zone)

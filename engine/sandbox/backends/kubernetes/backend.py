@@ -58,7 +58,8 @@ class Kubernetes(Backend):
         pod, link = self.pod, self._link
         assert pod and link
         pod.wait_for(lambda: link.wait_until_connected(_LOOK_INTERVAL))
-        self.replica.send(link.files)
+        with link.announcing(self._progress):
+            self.replica.send(link.files)
         link.channel.send(DescribeImage())  # On this, the helper lets the sandbox start.
         pod.wait_for(lambda: select.select([link.channel.socket], [], [], _LOOK_INTERVAL)[0])
         try:

@@ -4,12 +4,19 @@ import hashlib
 import json
 import os
 import signal
+import subprocess
 import sys
+from itertools import repeat
 
 import pytest
 
+from crenel.engine.control.messages import Running, StartCommand
+from crenel.engine.process.spawn import expect
+from crenel.engine.supervisor.run_handle import start_run
+from crenel.engine.util.errors import CrenelError
 from support.fixtures import eventually
 from support.origins import RawOrigin
+from support.policies import run_settings
 from support.terminal import Terminal
 
 LOST, BACK = "the connection to the pod is lost", "the connection to the pod is back"
@@ -58,6 +65,7 @@ def test_a_transfer_both_ways_outlasts_a_restart_of_the_api_server(
             api_server.stop()
             terminal.expect(LOST)
             assert "reconnecting" in crenel("list").stdout
+            assert LOST in crenel("exec", "job", "--", "true").stderr
             terminal.type("in the outage\r")
             api_server.start()
             terminal.expect(BACK)
@@ -71,11 +79,16 @@ def test_a_transfer_both_ways_outlasts_a_restart_of_the_api_server(
 
 @pytest.mark.all_cluster
 def test_ctrl_c_in_an_outage_seals_the_record_and_the_pod_is_deleted_later(
-    run_at_terminal, api_server, crenel, namespace
+    run_at_terminal, api_server, crenel, namespace, workspace
 ):
     with run_at_terminal("echo begun; sleep 600") as terminal:
         terminal.expect("begun")
-        api_server.stop()
+        with Terminal(["exec", "job", "--", "sh", "-c", "echo in; sleep 600"], workspace) as shell:
+            shell.expect("in")
+            api_server.stop()
+            shell.expect(LOST)
+            shell.type("\x03")
+            assert shell.exit_code() == 125
         terminal.expect(LOST)
         terminal.type("\x03")
         terminal.expect("stopped while its pod could not be reached")
@@ -83,6 +96,47 @@ def test_ctrl_c_in_an_outage_seals_the_record_and_the_pod_is_deleted_later(
     assert crenel("audit", "job").returncode == 0
     api_server.start()
     eventually(lambda: not namespace.pods())
+
+
+@pytest.mark.all_cluster
+@pytest.mark.filterwarnings("ignore:.*is multi-threaded:DeprecationWarning")
+def test_a_run_whose_launch_meets_an_outage_can_be_stopped(
+    kubernetes, api_server, crenel, workspace, events
+):
+    run = start_run(run_settings(*kubernetes, "--name=job", "--", "true"), None, print)
+    with run.channel.socket:
+        api_server.stop()
+        run.channel.send(StartCommand(detached=True))
+        eventually(lambda: events("run.connection_lost"))
+        assert crenel("stop", "job").returncode == 0
+        with pytest.raises(CrenelError, match="given up before its command began"):
+            expect(run.channel, Running, "", run.meanwhile)
+    assert crenel("audit", "job").returncode == 0
+    api_server.start()
+
+
+@pytest.mark.all_cluster
+def test_a_start_that_is_abandoned_in_the_transfer_leaves_no_container(
+    run_at_terminal, api_server, cluster, namespace, workspace
+):
+    with (workspace / "large").open("wb") as large:
+        large.writelines(repeat(os.urandom(1 << 20), 1000))
+
+    def containers():
+        listing = ("ctr", "--namespace=k8s.io", "containers", "list", "--quiet")
+        chosen = f'labels."io.kubernetes.pod.namespace"=={namespace.name}'
+        made = subprocess.check_output(cluster.on_node(*listing, chosen), text=True).split()
+        running = subprocess.check_output(cluster.on_node(*listing[:2], "tasks", "list"), text=True)
+        return [each for each in made if each in running]
+
+    with run_at_terminal("true") as terminal:
+        terminal.expect("sending the sandbox's files")
+        api_server.drop_connections()
+        terminal.expect(BACK)
+        assert LOST in terminal.text() and "its pod is" not in terminal.text() and containers()
+        terminal.type("\x03")
+        terminal.exit_code()
+    eventually(lambda: not containers())
 
 
 @pytest.mark.all_cluster

@@ -41,6 +41,8 @@ def test_an_evicted_run_is_sealed_with_the_reason_and_resumes_in_its_namespace(
         namespace.create(f"pods/{name}/eviction", eviction)
         said = run.stderr.read()
         assert run.wait() == 125 and EVICTED.search(said), said
+    assert "Reconnecting" not in said
+    assert [each["event"] for each in recorded("events")].count("run.failed") == 1
     events = {each["event"]: each for each in reversed(recorded("events"))}
     assert EVICTED.search(events["run.failed"]["msg"])
     placement = {"context": "test", "server": namespace.cluster.url, "namespace": namespace.name}

@@ -76,6 +76,19 @@ def test_a_pod_that_is_gone_ends_the_link_with_the_reason(linked):
     assert run.link.files.recv(1) == b""
 
 
+def test_a_caller_that_blocks_has_an_outage_announced_and_then_the_reason_of_the_end(linked):
+    run, said = linked(), []
+    assert run.link.wait_until_connected(60)
+    with pytest.raises(CrenelError, match="since it was evicted"), run.link.announcing(said.append):
+        cut(run)
+        eventually(lambda: said)
+        (reason := run.pod.gone.with_name("new")).write_text("it was evicted")
+        reason.rename(run.pod.gone)
+        assert run.link.files.recv(1) == b""
+        raise CrenelError("the connection has ended")
+    assert len(said) == 1 and "Reconnecting" in said[0]
+
+
 def test_a_stop_during_an_outage_ends_the_link(linked):
     cut(run := linked())
     run.link.channel.send(Interrupted())
