@@ -1,6 +1,8 @@
 """Runs a sandbox as a pod. Its files and its relay travel over one exec into the pod's helper."""
 
 import select
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from ....guest import pod_paths
@@ -18,11 +20,14 @@ from .. import image_config
 from ..base import Backend, ImageDefaults
 from . import admission, checks, pod_spec
 from .cluster import Cluster
+from .errors import HelperNotPulled
 from .pod import Pod
 
 _ENDED = "the sandbox ended while it was starting"
 # Seconds between looks at a pod that is starting.
 _LOOK_INTERVAL = 0.2
+# Seconds before each new try to pull the helper's image, as the kubelet's own back-off has them.
+_PULL_PAUSES = (10, 20, 40)
 _JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"
 
 
@@ -40,24 +45,25 @@ class Kubernetes(Backend):
         self.credential_files = self._cluster.credential_files
 
     def start(self, init: list[str], mounts: list[Mount], live: Path, home: SandboxHome) -> None:
-        settings = self._settings
         self._link_in_home(home)
+        self._shared = next(mount.source for mount in mounts if mount.target == guest_paths.SHARED)
+        self._create()
+
+    def _create(self) -> None:
+        settings = self._settings
         self._link = link = RemoteLink("pod_helper", settings.kubernetes.orphan_timeout)
         asked = pod_spec.manifest(settings, link.command, self.replica.mounts)
         zone = zone_name(settings)
         self.pod = pod = Pod(self._cluster, settings.kubernetes, self._run_id, zone, self._progress)
         added = admission.added_variables(asked, pod.create(asked))
-        shared = next(mount.source for mount in mounts if mount.target == guest_paths.SHARED)
-        (shared / Path(pod_paths.ADDED_VARIABLES).name).write_text("\n".join(added))
+        (self._shared / Path(pod_paths.ADDED_VARIABLES).name).write_text("\n".join(added))
         # Only now, since the login has checked for the extra, and the pod starts meanwhile.
         from .exec_socket import PodPeer
 
         link.start(PodPeer(pod, pod_spec.HELPER))
 
     def connect(self) -> InitConnection:
-        pod, link = self.pod, self._link
-        assert pod and link
-        pod.wait_for(lambda: link.wait_until_connected(_LOOK_INTERVAL))
+        pod, link = self._wait_for_helper()
         with link.announcing(self._progress):
             self.replica.send(link.files)
         link.channel.send(DescribeImage())  # On this, the helper lets the sandbox start.
@@ -81,6 +87,21 @@ class Kubernetes(Backend):
             self._link.close()
         if self.pod:
             self.pod.delete()
+
+    def _wait_for_helper(self, pauses: Sequence[int] = _PULL_PAUSES) -> tuple[Pod, RemoteLink]:
+        pod, link = self.pod, self._link
+        assert pod and link
+        try:
+            pod.wait_for(lambda: link.wait_until_connected(_LOOK_INTERVAL))
+        except HelperNotPulled as error:
+            if not pauses:
+                raise
+            self._progress(f"{str(error).splitlines()[0]}. Trying again in {pauses[0]} s")
+            self.remove()
+            time.sleep(pauses[0])
+            self._create()
+            return self._wait_for_helper(pauses[1:])
+        return pod, link
 
     def _adopt(self, image: ImageDescribed) -> None:
         """Takes on the image's `ENV` and `WORKDIR`, as the running container shows them."""

@@ -14,6 +14,13 @@ class Unreachable(CrenelError):
     """The API server did not answer, or cannot serve just now. It may do so on a later try."""
 
 
+class HelperNotPulled(CrenelError):
+    """The helper's image may yet be pulled, but only for a new pod.
+
+    The kubelet has gone on to the sandbox, which cannot start without the helper.
+    """
+
+
 class ApiError(CrenelError):
     """The API server refused a request. `reason` and `message` are those of its `Status`."""
 

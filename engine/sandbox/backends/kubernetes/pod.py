@@ -16,7 +16,8 @@ from ....util.clock import duration
 from ....util.errors import CrenelError
 from . import orphans, pod_status, role
 from .cluster import ApiObject, Cluster
-from .errors import ApiError, Unreachable, quoted
+from .errors import ApiError, HelperNotPulled, Unreachable, quoted
+from .pod_spec import HELPER
 
 # How long the API server may be away when the pod is to be made. A restart takes less.
 CREATE_PATIENCE = 20
@@ -90,11 +91,15 @@ class Pod:
             except Unreachable as error:
                 found = pod_status.Obstacle(str(error), "Check `kubectl cluster-info`")
             else:
-                if self._ended:
-                    raise CrenelError(f"nothing was run, since {self._ended}")
-                if self.node and (result := attempt()):
+                if not self._ended and self.node and (result := attempt()):
                     return result
-                found = pod_status.obstacle(pod, self._events() if waited > QUIET_SECONDS else ())
+                events = self._events() if self._ended or waited > QUIET_SECONDS else ()
+                found = pod_status.failed_pull(pod, events, HELPER)
+                if found and not found.is_final:
+                    raise HelperNotPulled(f"{found.text}\n{found.fix}")
+                if self._ended and not found:
+                    raise CrenelError(f"nothing was run, since {self._ended}")
+                found = found or pod_status.obstacle(pod, events)
             if found.is_final:
                 raise CrenelError(f"{found.text}\n{found.fix}".strip())
             if waited > limit:
@@ -102,7 +107,7 @@ class Pod:
                 fix = f"{found.fix}. " if found.fix else ""
                 raise CrenelError(f"{text}\n{fix}To wait longer, set kubernetes.start_timeout")
             if waited > QUIET_SECONDS:
-                self._say(found.text)
+                self._say(found.text + ". It tries again" * found.is_retried)
             # The time that `attempt` has waited counts towards the pause.
             pause = min(waited / 20, 2) if waited > QUIET_SECONDS else 0.05
             time.sleep(max(0, began + waited + pause - time.monotonic()))

@@ -15,11 +15,15 @@ _PULL_FIX = (
 _HELPER_FIX = "That is Crenel's helper: `relay_image` in config.yaml can name another with python3"
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
-# The kubelet tries again after these: a registry that is busy, or a back-off with no cause.
-_PASSING_PULL = re.compile(
-    "QPS exceeded|toomanyrequests|429 Too Many|50[23] |connection reset"
-    '|^Back-off pulling image "\\S+"$'
+# These say that another try to pull would end the same way.
+_LASTING_PULL = re.compile(
+    "(?i)not ?found|(manifest|name) unknown|unauthorized|denied|403 Forbidden|x509"
+    "|no match|invalid reference|couldn't parse|pull policy of Never"
 )
+# A registry that limits its rate is waited for. Other failures are final when they have come this
+# often, which takes the kubelet a little over a minute.
+_RATE_LIMITED = re.compile("QPS exceeded|toomanyrequests|429 Too Many")
+_PULL_TRIES = 4
 _BUSY_RUNTIME = re.compile("context deadline exceeded|is reserved for|failed to sync")
 _DISRUPTIONS = {
     "PreemptionByScheduler": "the pod was preempted by one of higher priority",
@@ -44,6 +48,8 @@ class Obstacle(NamedTuple):
     fix: str = ""
     is_final: bool = False
     """Whether more waiting is of no use."""
+    is_retried: bool = False
+    """Whether it is a failure, after which the kubelet tries again."""
 
 
 def containers(pod: ApiObject) -> list[ApiObject]:
@@ -60,7 +66,7 @@ def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
             "Ask for less with kubernetes.memory_request and cpu_request, check its "
             "node_selector and tolerations, or add a node",
         )
-    if found := _failed_pull(pod, events):
+    if found := failed_pull(pod, events):
         return found
     for each in containers(pod):
         waiting = each["state"].get("waiting", {})
@@ -81,26 +87,36 @@ def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
     return Obstacle(text)
 
 
-def _failed_pull(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle | None:
-    """Returns the failure to get an image for which a container still waits, if there is one."""
+def failed_pull(
+    pod: ApiObject, events: Sequence[ApiObject], only: str | None = None
+) -> Obstacle | None:
+    """Returns the failure to get an image for which a container, or the one named, still waits."""
     for each in containers(pod):
-        if cause := "waiting" in each["state"] and _why_not_pulled(each, events):
+        if "waiting" not in each["state"] or only not in (None, each["name"]):
+            continue
+        cause, tries = _why_not_pulled(each, events)
+        if cause:
             fix = f"{_PULL_FIX}. {_HELPER_FIX}" if each["name"] == HELPER else _PULL_FIX
             text = f"the node cannot pull {quoted(each['image'])}: {cause}"
-            return Obstacle(text, fix, is_final=not _PASSING_PULL.search(cause))
+            is_spent = tries >= _PULL_TRIES and not _RATE_LIMITED.search(cause)
+            is_lasting = _LASTING_PULL.search(cause.replace(each["image"], ""))
+            return Obstacle(text, fix, is_final=is_spent or bool(is_lasting), is_retried=True)
     return None
 
 
-def _why_not_pulled(container: ApiObject, events: Sequence[ApiObject]) -> str:
-    """Prefers an event, which comes sooner than the status, and keeps the cause in a back-off."""
+def _why_not_pulled(container: ApiObject, events: Sequence[ApiObject]) -> tuple[str, int]:
+    """Returns the cause and the number of tries.
+
+    It prefers an event, which comes sooner than the status, and keeps the cause in a back-off.
+    """
     start = f'Failed to pull image "{container["image"]}": '
-    for event in reversed(events):
-        if (said := event.get("message", "")).startswith(start):
-            return quoted(said.removeprefix(start))
+    if failures := [each for each in events if each.get("message", "").startswith(start)]:
+        tries = sum(each.get("count", 1) for each in failures)
+        return quoted(failures[-1]["message"].removeprefix(start)), tries
     waiting = container["state"]["waiting"]
     if waiting.get("reason") in _PULL_FAILURES:
-        return quoted(waiting.get("message") or waiting["reason"])
-    return ""
+        return quoted(waiting.get("message") or waiting["reason"]), 1
+    return "", 0
 
 
 def end_reason(pod: ApiObject) -> str | None:
@@ -127,7 +143,7 @@ def end_reason(pod: ApiObject) -> str | None:
     if has_failed and said:
         return f"the pod was ended by its node: {said}"
     # The kubelet goes on to the sandbox when the helper cannot start, and that then fails too.
-    if ended and (found := _failed_pull(pod, ())):
+    if ended and (found := failed_pull(pod, ())):
         return f"{found.text}\n{found.fix}"
     # A container that failed says more than one that followed it.
     for name, state in sorted(ended, key=lambda each: not each[1].get("exitCode")):

@@ -197,3 +197,12 @@ def test_a_busy_registry_is_waited_for_and_a_missing_image_is_not():
         backing_off, [{"message": 'Failed to pull image "a": \x1b not found'}]
     )
     assert found.is_final and "not found" in found.text and "\x1b" not in found.text
+
+
+def test_a_registry_that_does_not_answer_is_tried_four_times():
+    def is_final(cause, count):
+        event = {"message": f'Failed to pull image "a": {cause}', "count": count}
+        return pod_status.obstacle(waiting("ImagePullBackOff", ""), [event]).is_final
+
+    assert [is_final("dial tcp: i/o timeout", count) for count in (3, 4)] == [False, True]
+    assert not is_final("429 Too Many Requests", 9)

@@ -71,6 +71,26 @@ def test_ctrl_c_removes_a_pod_that_has_no_node(started, namespace, configure, cr
     assert not runs.all_runs()
 
 
+@pytest.mark.all_cluster
+@pytest.mark.parametrize("container", ["helper", "sandbox"])
+def test_a_run_starts_once_a_failed_pull_works(
+    container, kubernetes, cluster, namespace, python_image, workspace, crenel_home
+):
+    """Nothing listens at the registry's address. The node then gets the image in another way."""
+    late = f"127.0.0.1:1/{namespace.name}:1"
+    if container == "helper":
+        config = crenel_home / "config.yaml"
+        config.write_text(config.read_text().replace(python_image, late))
+    image = late if container == "sandbox" else python_image
+    line = [*CRENEL, "run", kubernetes[0], f"--image={image}", "--", "python3", "-c", ""]
+    with subprocess.Popen(line, cwd=workspace, text=True, stderr=subprocess.PIPE) as run:
+        assert any("cannot pull" in said and "again" in said for said in run.stderr)
+        tag = ("ctr", "--namespace=k8s.io", "images", "tag", f"docker.io/library/{python_image}")
+        subprocess.run(cluster.on_node(*tag, late), check=True)
+        said = run.stderr.read()
+    assert run.returncode == 0, said
+
+
 def test_doctor_tries_a_cluster_only_when_it_is_chosen(kubernetes, namespace, crenel, configure):
     assert "kind: Role" in crenel("doctor", "--role").stdout
     configure("backend: kubernetes")
