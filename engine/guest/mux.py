@@ -30,6 +30,9 @@ WINDOW = 1 << 18
 # A stream of bulk data may borrow this much more, which fills a 50 ms path at 80 MB/s, while all
 # streams together have borrowed less than the second figure.
 MOST_BORROWED, SHARED_WINDOW = 4 << 20, 8 << 20
+# Bytes of messages that may be on their way before their source should wait. All that follows them,
+# such as a request, waits until the other end has handled them.
+MESSAGE_WINDOW = 1 << 16
 # One read a turn, so that busy streams take turns.
 READ_SIZE = 1 << 18
 # A frame of this size is written at once if it can be, and a smaller one with the rest of its turn.
@@ -55,6 +58,7 @@ class Mux:
         self._header, self._payload = bytearray(), bytearray()
         """What has come of the frame that is arriving. Data is passed on, and not kept here."""
         self._number = self._kind = self._missing = 0
+        self._messages_on_their_way = self._messages_handled = 0
         self._shared = _Shared()
         self._selector = selectors.DefaultSelector()
         self._watched: dict[Watchable, int] = {}
@@ -71,7 +75,11 @@ class Mux:
         raise NotImplementedError
 
     def send_message(self, message: Message) -> None:
-        self._frame(0, 0, encode(message))
+        self._frame(0, DATA, encode(message))
+
+    @property
+    def has_room_for_messages(self) -> bool:
+        return self._messages_on_their_way < MESSAGE_WINDOW
 
     def add(self, number: int, fd: int, ways: int) -> None:
         self.streams[number] = MuxStream(
@@ -109,6 +117,8 @@ class Mux:
             key.data(events)
 
     def _frame(self, number: int, kind: int, payload: Bytes) -> None:
+        if not number and kind == DATA:
+            self._messages_on_their_way += len(payload)
         if isinstance(payload, memoryview) and len(payload) >= _LARGE_FRAME and not self._unsent:
             frame = self._shared.with_header(_HEADER.pack(number, kind, len(payload)), len(payload))
             self._unsent += frame[self.write(frame) :]
@@ -142,10 +152,20 @@ class Mux:
                 return
             piece, self._payload = self._payload, bytearray()
         if not self._number:
-            self.handle_message(decode(bytes(piece)))
+            self._take_message(piece)
         elif self._number in self.streams:
             self.streams[self._number].receive(self._kind, piece)
             self._update_watch(self._number)
+
+    def _take_message(self, payload: Bytes) -> None:
+        if self._kind == WINDOW_UPDATE:
+            self._messages_on_their_way -= int.from_bytes(payload)
+            return
+        self.handle_message(decode(bytes(payload)))
+        self._messages_handled += len(payload)
+        if self._messages_handled >= MESSAGE_WINDOW // 4:
+            self._frame(0, WINDOW_UPDATE, self._messages_handled.to_bytes(4))
+            self._messages_handled = 0
 
     def _ready(self, number: int, events: int) -> None:
         if number in self.streams:

@@ -105,9 +105,9 @@ class Relay(Mux):
         for each in self._listeners:
             self.watch(each, READ if room else 0, lambda _, at=each: self._accept(at))
         if self._channel:
-            self.watch(
-                self._channel.socket, READ | (WRITE if self._requests else 0), self._serve_init
-            )
+            # Init then waits for a supervisor that is behind, as it does without a relay.
+            events = (READ if self.has_room_for_messages else 0) | (WRITE if self._requests else 0)
+            self.watch(self._channel.socket, events, self._serve_init)
         super().run_once()
         self._report_mode()
 
@@ -118,7 +118,8 @@ class Relay(Mux):
         super()._frame(number, kind, payload)
 
     def _serve_init(self, events: int) -> None:
-        self._read_init()
+        if events & READ:
+            self._read_init()
         if self._channel and events & WRITE:
             with suppress(OSError):
                 self._channel.send(self._requests.popleft())

@@ -99,3 +99,17 @@ def test_stalled_streams_share_one_large_window_and_leave_others_their_own(stack
         near.run_once()
         far.run_once()
         received += len(reader.read(1 << 16) or b"")
+
+
+def test_there_is_no_room_for_messages_until_the_other_end_has_handled_them(stack):
+    near, far = ends(stack, 5000)
+    for _ in range(3):
+        sent = 0
+        while near.has_room_for_messages:
+            near.send_message(Failed(error="x" * 1000))
+            near.run_once()
+            sent += 1000
+        assert sent <= mux.MESSAGE_WINDOW + 1000
+        while not near.has_room_for_messages:
+            far.run_once()
+            near.run_once()
