@@ -30,6 +30,9 @@ class ScanObserver:
     def looking_at(self, path: bytes, size: int) -> None:
         """Is called between files, with the size of each new one."""
 
+    def block_sent(self, left: int) -> None:
+        """Is called within a file, with the bytes of it that are left."""
+
     def watch(self, path: bytes, fd: int) -> None:
         """Is called before a folder is listed, and before a tree that is one file is read."""
 
@@ -167,6 +170,7 @@ class EntryWriter:
         needs_digests, digests = self._tree.is_guest or not entry.is_settled, list[bytes]()
         for offset, block in index.read_blocks(fd, size):
             self._wire.write(wire.BLOCK, 0, b"", 0, offset, 0, block)
+            self._observer.block_sent(size - offset - len(block))
             if needs_digests:
                 digests.append(index.digest(offset, block))
         entry.digests = b"".join(digests)

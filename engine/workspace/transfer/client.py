@@ -29,7 +29,7 @@ from .limits import BATCH_LIMIT, LimitedReceiver
 type TransferProgress = Callable[[int, int], None]
 """Takes the number of names sent so far, and their bytes."""
 
-_PROGRESS_NAMES, _PROGRESS_BYTES = 1000, 16 << 20
+_PROGRESS_NAMES = 100
 
 
 class TransferError(CrenelError):
@@ -256,15 +256,17 @@ class TransferClient:
 class _Progress(ScanObserver):
     def __init__(self, report: TransferProgress | None) -> None:
         self._report = report
-        self._names = self._bytes = self._reported_bytes = 0
+        self._names = self._bytes = 0
 
     def looking_at(self, path: bytes, size: int) -> None:
         self._names += 1
         self._bytes += size
-        is_due = self._bytes > self._reported_bytes + _PROGRESS_BYTES
-        if self._report and (is_due or not self._names % _PROGRESS_NAMES):
-            self._reported_bytes = self._bytes
-            self._report(self._names, self._bytes)
+        if self._report and not self._names % _PROGRESS_NAMES:
+            self._report(self._names, self._bytes - size)
+
+    def block_sent(self, left: int) -> None:
+        if self._report:
+            self._report(self._names, max(0, self._bytes - left))
 
 
 def _first_unknown(tree: TreeIndex, path: bytes) -> tuple[bytes, bytes]:
