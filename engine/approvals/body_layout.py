@@ -6,18 +6,19 @@ from urllib.parse import unquote_plus
 
 from ..record.exchange import is_binary
 from ..record.schema import BINARY_BODY
+from ..util.patterns import lazy_pattern
 
 # Deeper JSON is indented no further, so that a few bytes cannot fill the screen with spaces.
 DEPTH_LIMIT = 16
 
-_JSON_TOKEN = re.compile(
+_JSON_TOKEN = lazy_pattern(
     r'"(?:[^"\\]|\\.)*+"?|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s{}\[\],:"]+', re.DOTALL
 )
-_JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*"')
-_FORM = re.compile(r"[^\s=&]+=[^\s&]*(?:&[^\s&]*)*")
-_BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^\s;]+))', re.IGNORECASE)
+_JSON_START = lazy_pattern(r'\s*(?:\[\s*)*\{\s*"')
+_FORM = lazy_pattern(r"[^\s=&]+=[^\s&]*(?:&[^\s&]*)*")
+_BOUNDARY = lazy_pattern(r'boundary=(?:"([^"]+)"|([^\s;]+))', re.IGNORECASE)
 # A pkt-line's length, the old and new object ids, and the ref.
-_REF_UPDATE = re.compile(rb"[0-9a-f]{4}([0-9a-f]{40,64}) ([0-9a-f]{40,64}) ([^\0\n]*)")
+_REF_UPDATE = lazy_pattern(rb"[0-9a-f]{4}([0-9a-f]{40,64}) ([0-9a-f]{40,64}) ([^\0\n]*)")
 _SHORT_ID = 10
 
 

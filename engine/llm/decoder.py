@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 import orjson
 
+from ..util.patterns import lazy_pattern
 from .messages import (
     Context,
     DecodedMessage,
@@ -39,9 +40,9 @@ ID_LIMIT = 64 * 1024
 # Larger counts do not survive JSON.
 _COUNT_LIMIT = 2**53
 _FORMATS = ("response_format", "output_format", "format")
-_STRUCTURE = re.compile(rb'\\.?|["{}]', re.DOTALL)
+_STRUCTURE = lazy_pattern(rb'\\.?|["{}]', re.DOTALL)
 # On Google's platforms, and on Bedrock.
-_MODEL_IN_PATH = re.compile(
+_MODEL_IN_PATH = lazy_pattern(
     r"/(?:models|tunedModels|endpoints)/([^/:]+):\w+$|/model/(.{1,4096})/(?:converse|invoke)[a-z-]*$"
 )
 

@@ -9,6 +9,7 @@ from itertools import dropwhile, islice, pairwise
 from typing import cast
 from urllib.parse import urlsplit
 
+from ..util.patterns import lazy_pattern
 from .messages import Json, objects
 
 # No argument of a process is longer, so neither is a command that can be found in one.
@@ -20,25 +21,25 @@ SHORTEST_PART = 12
 
 _COMMAND_KEYS = ("command", "cmd", "commands")
 _TASK_KEYS = ("prompt", "message", "task", "instructions", "objective", "query", "request")
-_SHELL = re.compile(r"-?(?:a|ba|da|fi|k|z)?sh")
-_SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c[a-z]?")
-_EVAL = re.compile(r"""\beval ((?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|[^\s'"\\;&|])++)""", re.DOTALL)
+_SHELL = lazy_pattern(r"-?(?:a|ba|da|fi|k|z)?sh")
+_SCRIPT_FLAG = lazy_pattern(r"-[a-z]{0,3}c[a-z]?")
+_EVAL = lazy_pattern(r"""\beval ((?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|[^\s'"\\;&|])++)""", re.DOTALL)
 # Gemini CLI runs the command in a subshell, after a line of options and a trap.
-_SUBSHELL = re.compile(r"[^\n]*+\n\(\n +trap [^\n]*+\n(.*)\n\)\n", re.DOTALL)
-_QUOTING = re.compile(r"""['"\\]""")
+_SUBSHELL = lazy_pattern(r"[^\n]*+\n\(\n +trap [^\n]*+\n(.*)\n\)\n", re.DOTALL)
+_QUOTING = lazy_pattern(r"""['"\\]""")
 # Claude Code may put this into a pipeline.
-_NO_INPUT = re.compile(r"< ?/dev/null")
-_BLANKS = re.compile(r"[ \t]+")
-_OPERATOR = re.compile(r" ?([;&|<>(){}\n]) ?")
+_NO_INPUT = lazy_pattern(r"< ?/dev/null")
+_BLANKS = lazy_pattern(r"[ \t]+")
+_OPERATOR = lazy_pattern(r" ?([;&|<>(){}\n]) ?")
 _BEFORE, _AFTER = tuple(";&|({\n"), tuple(";&|)}<>\n")
 # A comment is matched so that a quote in it opens no string.
-_JS_STRING = re.compile(
+_JS_STRING = lazy_pattern(
     r"""//[^\n]*+|(?P<key>\b(?:cmd|command)\s{0,8}:\s{0,8})?"""
     r"""(?P<quote>["'`])(?P<text>(?:(?!(?P=quote))[^\\]|\\.)*+)(?P=quote)?""",
     re.DOTALL,
 )
-_JS_KEY = re.compile(r"""["'](cmd|command)["'](?=\s{0,8}:)""")
-_JS_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|(.))", re.DOTALL)
+_JS_KEY = lazy_pattern(r"""["'](cmd|command)["'](?=\s{0,8}:)""")
+_JS_ESCAPE = lazy_pattern(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|(.))", re.DOTALL)
 _JS_LETTERS = {"n": "\n", "t": "\t", "r": "\r", "\n": ""}
 
 

@@ -4,23 +4,24 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..record.events import ModelUndecoded
 from ..record.exchange import Exchange
 from ..record.spans import OpenSpan
 from ..record.writer import Recorder
-from .conversation.follower import ConversationFollower
 from .decoder import ApiDecoder, TooLarge
 from .framing import Budget
 from .matching import launch_of, page_of, runs_among_others, runs_exactly
 from .tool_calls import ToolCalls, ToolListener, label
 from .turns import Turns
 
+if TYPE_CHECKING:
+    from .conversation.follower import ConversationFollower
 
-@dataclass(frozen=True, slots=True)
-class ToolCallMatch:
+
+class ToolCallMatch(NamedTuple):
     """Names the tool call that is inferred to be behind a process or a request."""
 
     span: str
@@ -33,8 +34,7 @@ class ToolCallMatch:
         return {"link": "inferred", "link_evidence": self.evidence}
 
 
-@dataclass(frozen=True, slots=True)
-class EndedCall:
+class EndedCall(NamedTuple):
     """Describes a model call whose span is still to be written."""
 
     api: ApiDecoder
@@ -58,11 +58,17 @@ class ModelObserver:
     def __init__(self, recorder: Recorder, listener: ToolListener | None = None) -> None:
         self.recorder = recorder
         self.tools = ToolCalls(recorder, listener)
-        self.conversation = ConversationFollower(recorder, self.tools)
         self.turns = Turns(recorder.redactor)
         self.budget = Budget()
         self.meter: CallMeter | None = None
         self._deferred: deque[Callable[[], None]] = deque()
+
+    @cached_property
+    def conversation(self) -> "ConversationFollower":
+        """Is loaded by the first model call."""
+        from .conversation.follower import ConversationFollower
+
+        return ConversationFollower(self.recorder, self.tools)
 
     def defer(self, step: Callable[[], None]) -> None:
         """Puts a step of decoding off until the bytes have been sent on. It never outlasts a turn
@@ -112,7 +118,8 @@ class ModelObserver:
 
     def close(self) -> None:
         self._catch_up()
-        self.conversation.close()
+        if "conversation" in vars(self):
+            self.conversation.close()
         self.tools.close()
 
     def _catch_up(self) -> None:

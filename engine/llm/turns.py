@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ..record.redaction.redactor import Redactor
 from ..record.schema import Purpose
+from ..util.patterns import lazy_pattern
 from .decoder import ApiDecoder
 from .messages import DecodedToolCall, Json, Text
 from .tool_calls import TrackedToolCall
@@ -20,16 +21,16 @@ USUAL_WAIT = 600
 # Characters of a prompt or a reply that are looked at.
 _READ = 8000
 
-_TRANSIENT = re.compile(r"^(?:408|429|5\d\d)$|overload|rate_limit|exhausted|unavailable", re.I)
-_WAITING_TOOL = re.compile(r"wait|sleep", re.IGNORECASE)
+_TRANSIENT = lazy_pattern(r"^(?:408|429|5\d\d)$|overload|rate_limit|exhausted|unavailable", re.I)
+_WAITING_TOOL = lazy_pattern(r"wait|sleep", re.IGNORECASE)
 _WAITING_KEY = r"\w{0,20}(?:timeout|delay|wait|yield_time|duration|seconds)\w{0,20}"
-_STATED_WAIT = re.compile(rf"""{_WAITING_KEY}["']?: ?(\d{{1,9}})""", re.IGNORECASE)
-_IN_BACKGROUND = re.compile(r"background|detach", re.IGNORECASE)
+_STATED_WAIT = lazy_pattern(rf"""{_WAITING_KEY}["']?: ?(\d{{1,9}})""", re.IGNORECASE)
+_IN_BACKGROUND = lazy_pattern(r"background|detach", re.IGNORECASE)
 # A line that is a heading, a code fence or a rule, and the mark of a quotation or a list's item.
-_NO_PROSE = re.compile(r"\s*+(?:#{1,6} |```|[-*_ ]*$)")
-_LINE_MARK = re.compile(r"^\s*(?:> |[-*+] )+")
+_NO_PROSE = lazy_pattern(r"\s*+(?:#{1,6} |```|[-*_ ]*$)")
+_LINE_MARK = lazy_pattern(r"^\s*(?:> |[-*+] )+")
 # Code, a link and emphasis, each with its text as its last group.
-_INLINE = re.compile(
+_INLINE = lazy_pattern(
     r"`([^`]+)`|\[([^][]+)\]\([^()\s]*\)"
     r"|(?<![\w*])(\*{1,3})(?=\S)((?:`[^`]+`|[^*`])++)(?<=\S)\3(?!\w)"
 )

@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..model.cause import Cause
 from .busy_polling import BusyPoller
 from .connection_pool import ConnectionPool, IdlePool
-from .credentials.injector import RunCredentials
 from .credentials.refused_logins import RefusedLogins
 from .dialler import Dialler
 from .dns import FakeIpResolver
@@ -20,6 +19,9 @@ from .request_log import RequestTracker
 from .secrets.review import RunSecrets
 from .tls import TlsContexts
 
+if TYPE_CHECKING:
+    from .credentials.injector import RunCredentials
+
 # Far more destinations than a run visits.
 MOST_TRUSTED = 4096
 
@@ -29,7 +31,7 @@ class ProxyContext:
     tracker: RequestTracker
     tls_contexts: TlsContexts
     dialler: Dialler
-    run_credentials: RunCredentials | None
+    run_credentials: "RunCredentials | None"
     resolver: FakeIpResolver
     secrets: RunSecrets
     mcp: McpGuard
@@ -52,8 +54,7 @@ class ProxyContext:
         return task
 
 
-@dataclass(frozen=True, slots=True)
-class ConnectionContext:
+class ConnectionContext(NamedTuple):
     proxy: ProxyContext
     connection: HttpConnection
     pool: ConnectionPool

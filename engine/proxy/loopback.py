@@ -15,23 +15,24 @@ from pathlib import Path
 from ..guest.network import PROXY_PORT
 from ..policy.hosts import is_address, is_localhost, split_destination
 from ..util.errors import CrenelError
+from ..util.patterns import lazy_pattern
 from .transport import Transport
 
 type DialSandbox = Callable[[int], Awaitable[socket.socket | None]]
 """Connects to a port of the sandbox's loopback. The result is None if that is refused."""
 
 HOSTS = Path("/etc/hosts")
-_LOOPBACK_ENTRY = re.compile(r"^[ \t]*(?:127\.0\.0\.1|::1)[ \t]+([^#\n]*)", re.MULTILINE)
+_LOOPBACK_ENTRY = lazy_pattern(r"^[ \t]*(?:127\.0\.0\.1|::1)[ \t]+([^#\n]*)", re.MULTILINE)
 
 # A longer head is left to the HTTP layer.
 _HEAD_LIMIT = 64 * 1024
-_REQUEST_LINE = re.compile(
+_REQUEST_LINE = lazy_pattern(
     rb"CONNECT (?P<tunnel>\S+) HTTP/1\.[01]\r\n"
     rb"|(?P<method>[A-Z-]+) http://(?P<authority>[^/?\s]+)(?P<rest>\S* HTTP/1\.[01]\r\n)"
 )
-_BARE_IPV6 = re.compile(rb"^(::[\w:.]*)(?=:\d+$)")
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
-_HOP_HEADER = re.compile(rb"(?im)^(?:proxy-[\w-]+:|connection:(?!.*upgrade)).*\n")
+_BARE_IPV6 = lazy_pattern(rb"^(::[\w:.]*)(?=:\d+$)")
+_END_OF_HEAD = lazy_pattern(rb"\n\r?\n")
+_HOP_HEADER = lazy_pattern(rb"(?im)^(?:proxy-[\w-]+:|connection:(?!.*upgrade)).*\n")
 _NO_SERVER = b"Nothing listens there in the sandbox. For a server of the host, use --add-host.\n"
 _BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s"
 

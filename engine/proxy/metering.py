@@ -5,7 +5,6 @@ from ..cost.budget import CostBudget
 from ..cost.meter import CostMeter
 from ..llm.observer import ModelObserver
 from ..record.writer import Recorder
-from .budget_guard import BudgetGuard
 from .server import Proxy
 from .undecoded_calls import UndecodedCalls
 
@@ -19,4 +18,6 @@ def add_meter(proxy: Proxy, models: ModelObserver, meter: CostMeter) -> None:
     models.meter = meter
     proxy.add_guard(UndecodedCalls(meter, models))
     if meter.budget:
+        from .budget_guard import BudgetGuard
+
         proxy.add_guard(BudgetGuard(meter.budget, meter.pricer, models))

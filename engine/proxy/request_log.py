@@ -13,7 +13,6 @@ from ..approvals.previews import body_size, preview
 from ..control.messages import BodySize, Preview
 from ..llm.observer import ModelObserver
 from ..llm.routes import api_at, api_beside
-from ..llm.tap import LlmTap
 from ..policy.rules import Request
 from ..policy.topic import Topic
 from ..record.events import RequestLogged, UpstreamFailed
@@ -27,6 +26,7 @@ from .secrets.scanner import packs_secret
 from .transport import Transport
 
 if TYPE_CHECKING:
+    from ..llm.tap import LlmTap
     from .mcp.tap import McpTap
 from .upstream_failures import UpstreamFailures
 
@@ -148,6 +148,8 @@ class TrackedRequest:
     def look_for_model_calls(self) -> None:
         request, models = self.request, self._tracker.models
         if api := api_at(request.method, request.path):
+            from ..llm.tap import LlmTap
+
             outer_calls = request.cause.tool_calls if request.cause else ()
             coding, self.exchange.request = self.sent.coding, self.sent.outline()
             self.tap = LlmTap(models, api, self.exchange, coding, outer_calls, self._model_call)

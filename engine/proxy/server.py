@@ -5,11 +5,11 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ..approvals.authorizer import Authorizer
 from ..config.settings import NetworkSettings
 from ..control.messages import BodySize, Preview
-from ..credentials.runtime_secrets import Credential
 from ..guest.network import RESOLVER
 from ..llm.observer import ModelObserver
 from ..model.cause import Cause
@@ -20,7 +20,6 @@ from ..record.writer import Recorder
 from . import dns_stream, loopback
 from .client_connection import ClientConnection
 from .context import ProxyContext
-from .credentials.injector import RunCredentials
 from .dialler import Dialler, DialZone
 from .dns import FakeIpResolver, record_query
 from .dns_forwarder import DnsForwarder
@@ -32,6 +31,9 @@ from .secrets.review import RunSecrets
 from .secrets.stand_ins import StandIns
 from .tls import TlsContexts
 from .transport import Transport
+
+if TYPE_CHECKING:
+    from ..credentials.runtime_secrets import Credential
 
 # Time for the last bytes of a command that has exited to reach their server.
 CLOSING_GRACE = 0.2
@@ -49,7 +51,7 @@ class Proxy:
         tls_contexts: TlsContexts,
         resolver: FakeIpResolver,
         parent_span: str,
-        credentials: Sequence[Credential] = (),
+        credentials: "Sequence[Credential]" = (),
         models: ModelObserver | None = None,
         stand_in_key: bytes = b"",
     ) -> None:
@@ -67,9 +69,11 @@ class Proxy:
         )
         dialler = Dialler(settings, authorizer, tls_contexts, self._transports)
         others = dialler.proxies.secrets
-        run_credentials = (
-            RunCredentials(credentials, others, recorder) if credentials or others else None
-        )
+        run_credentials = None
+        if credentials or others:
+            from .credentials.injector import RunCredentials
+
+            run_credentials = RunCredentials(credentials, others, recorder)
         stand_ins = StandIns(stand_in_key or os.urandom(32))
         stand_ins.recall(recorder.redactor.known, settings.stand_ins_for)
         secrets = RunSecrets(recorder.redactor.known, authorizer, stand_ins)

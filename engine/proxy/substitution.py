@@ -2,7 +2,6 @@
 
 from .context import ProxyContext
 from .credentials import reflected_secrets
-from .credentials.injector import CredentialInjector
 from .credentials.masks import Masks
 from .http.headers import copy_of
 from .http.mitm_adapter import http
@@ -18,8 +17,8 @@ class Substitution:
     ) -> None:
         self._secrets, self._tracked, self._for_model = proxy.secrets, tracked, for_model
         self._has_body = not tracked.sent.whole
-        self.injector = proxy.run_credentials and CredentialInjector(
-            proxy.run_credentials, tracked, target, proxy.dialler
+        self.injector = proxy.run_credentials and proxy.run_credentials.injector(
+            tracked, target, proxy.dialler
         )
         self.body = None if self._has_body else b""
         """The whole body as it is sent, while that is at hand."""

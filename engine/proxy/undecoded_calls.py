@@ -1,6 +1,5 @@
 """Records the billed requests that no decoder read, so that no total passes for the whole cost."""
 
-import re
 import time
 from functools import partial
 
@@ -12,12 +11,13 @@ from ..llm.routes import api_at, is_billed_otherwise, plain_path
 from ..llm.tool_calls import NAME_LIMIT, excerpt
 from ..record.spans import OpenSpan
 from ..util.decompress import CODINGS
+from ..util.patterns import lazy_pattern
 from .http.mitm_adapter import http
 from .request_log import TrackedRequest
 
 # These are searched for in the start of a body, which need not parse.
-_MODEL = re.compile(rb'"model"(?:\s*:\s*"|\r\n\r\n)([^"\\\r]*)["\r]')
-_HISTORY = re.compile(rb'"(?:messages|input)"\s*:\s*\[\s*\{\s*"(?:role|content)"')
+_MODEL = lazy_pattern(rb'"model"(?:\s*:\s*"|\r\n\r\n)([^"\\\r]*)["\r]')
+_HISTORY = lazy_pattern(rb'"(?:messages|input)"\s*:\s*\[\s*\{\s*"(?:role|content)"')
 
 
 class UndecodedCalls:

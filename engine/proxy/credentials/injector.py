@@ -87,6 +87,11 @@ class RunCredentials:
             )
             self.masks.add(secret)
 
+    def injector(
+        self, tracked: TrackedRequest, target: Origin, dialler: Dialler
+    ) -> "CredentialInjector":
+        return CredentialInjector(self, tracked, target, dialler)
+
     def is_granted(self, target: Origin) -> bool:
         return any(target.port in ports for ports in self.ports_at(target.host).values())
 

@@ -13,6 +13,7 @@ from types import ModuleType
 # code that it does not run.
 UNUSED = (
     "OpenSSL",
+    "certifi",
     "cryptography.x509",
     "mitmproxy.certs",
     "mitmproxy.contrib.kaitaistruct.dtls_client_hello",

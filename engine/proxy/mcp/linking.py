@@ -1,14 +1,14 @@
 """Infers which of the model's tool calls an agent is passing on to an MCP server."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from ...llm.messages import Json, member
 from ...llm.observer import ToolCallMatch
 from ...llm.tool_calls import TrackedToolCall
+from ...util.patterns import lazy_pattern
 
 # Agents replace these in a tool's name, since the model APIs take few characters.
-_PUNCTUATION = re.compile(r"[^A-Za-z0-9]")
+_PUNCTUATION = lazy_pattern(r"[^A-Za-z0-9]")
 
 
 def tool_call_behind(

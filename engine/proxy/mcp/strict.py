@@ -15,25 +15,26 @@ from urllib.parse import unquote_plus
 from ...llm.decoder import VALUE_LIMIT
 from ...llm.messages import Json, member
 from ...policy.mcp_rules import folded, is_tool_name
+from ...util.patterns import lazy_pattern
 from ..http import headers
 from ..http.mitm_adapter import http
 from .calls import TOOLS_CALL
 
-_JSON = re.compile(rb'application/(?:[\w.-]+\+)?json(?:\s*;\s*charset=("?)utf-8\1)?\s*;?')
+_JSON = lazy_pattern(rb'application/(?:[\w.-]+\+)?json(?:\s*;\s*charset=("?)utf-8\1)?\s*;?')
 _FORM_TYPE = b"application/x-www-form-urlencoded"
-_FORM = re.compile(rb"[\w.~%+-]++=[\w.~%+*=&:/,@!-]*+")
+_FORM = lazy_pattern(rb"[\w.~%+-]++=[\w.~%+*=&:/,@!-]*+")
 # The types of uploads and of git's requests. Any other that is not JSON may be a protocol's own.
-_UPLOAD = re.compile(
+_UPLOAD = lazy_pattern(
     rb"(?:multipart|image|audio|video|font)/|text/(?:plain|markdown|csv)"
     rb"|application/(?:octet-stream|pdf|zip|(?:x-)?gzip|x-tar|x-git-)"
 )
 # How JSON may begin, in any encoding, and the method's name with any of its letters escaped.
-_JSON_START = re.compile(rb'[\s\0\xef\xbb\xbf\xfe\xff]*+[{\["]')
-_NAMES_CALL = re.compile(
+_JSON_START = lazy_pattern(rb'[\s\0\xef\xbb\xbf\xfe\xff]*+[{\["]')
+_NAMES_CALL = lazy_pattern(
     b"".join(rb"(?:\\?%c|\\u00%x)" % (letter, letter) for letter in TOOLS_CALL.encode()),
     re.IGNORECASE,
 )
-_IN_BASE64 = re.compile(r"=\?base64\?(.*)\?=")
+_IN_BASE64 = lazy_pattern(r"=\?base64\?(.*)\?=")
 _ENVELOPE, _PARAMS = ("jsonrpc", "id", "method", "params"), ("name", "arguments")
 
 

@@ -13,6 +13,7 @@ from ...llm.messages import Json
 from ...record.events import McpUndecoded
 from ...record.writer import Recorder
 from ...util.decompress import CODINGS
+from ...util.patterns import lazy_pattern
 from ..guards import RefusalReply
 from ..http import headers
 from ..http.error_responses import denial
@@ -26,7 +27,7 @@ ENDPOINT_WITHIN = 4096
 # Refusals that wait for the end of an event that the server has begun.
 INTERJECTIONS_WAITING = 64
 
-_ENDPOINT = re.compile(
+_ENDPOINT = lazy_pattern(
     rb"^event: ?endpoint\n(?:\w+:.*\n)*?data: ?(.+)\n"
     rb"|^data: ?(.+)\n(?:\w+:.*\n)*?event: ?endpoint\n",
     re.MULTILINE,

@@ -3,7 +3,6 @@
 import binascii
 import bz2
 import lzma
-import re
 import string
 import struct
 import zlib
@@ -15,6 +14,7 @@ from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from ...record.redaction.known_secrets import LINE_END
 from ...util.decompress import CODINGS, DAMAGE, Zlib
+from ...util.patterns import lazy_pattern
 
 # The most input that a decompressor takes in before it yields anything: a block of bzip2.
 LAG = 1 << 20
@@ -30,9 +30,9 @@ _XZ_MEMORY = 128 << 20
 _ZIP_HEADER = struct.Struct("<8xH16xHH")
 _DEFLATED = 8
 _DIGITS = f"{string.ascii_letters}{string.digits}+/-_".encode()
-_BASE64 = re.compile(rb"(?:[\w+/-]++|\\/|%%2[BbFf]|%b)*+" % LINE_END)
-_NO_DIGITS = re.compile(rb"%b|\\" % LINE_END)
-_CUT_ESCAPE = re.compile(rb"\r?|(?:\\{1,2}r)?\\{0,2}|(?:%0[Dd])?%?[02]?")
+_BASE64 = lazy_pattern(rb"(?:[\w+/-]++|\\/|%%2[BbFf]|%b)*+" % LINE_END)
+_NO_DIGITS = lazy_pattern(rb"%b|\\" % LINE_END)
+_CUT_ESCAPE = lazy_pattern(rb"\r?|(?:\\{1,2}r)?\\{0,2}|(?:%0[Dd])?%?[02]?")
 _STANDARD = bytes.maketrans(b"-_", b"+/")
 
 

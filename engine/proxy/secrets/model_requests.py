@@ -1,6 +1,5 @@
 """Handles the strings of a model's request that need care when a secret in them is replaced."""
 
-import re
 from bisect import bisect
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -11,13 +10,14 @@ from ahocorasick_rs import BytesAhoCorasick
 from ...llm.decoder import parse
 from ...llm.messages import Json, member, objects
 from ...record.redaction.known_secrets import KnownSecrets, SecretMatch
+from ...util.patterns import lazy_pattern
 
 # A backslash is matched too, since the text after an escaped one is no code.
-_COLOUR = re.compile(rb"(\\\\)|\\u001b\[[0-9;:]{0,40}+[mK]")
+_COLOUR = lazy_pattern(rb"(\\\\)|\\u001b\[[0-9;:]{0,40}+[mK]")
 
 _ARGUMENTS = BytesAhoCorasick([b'"arguments"'])
 _THINKING, _TEXT = BytesAhoCorasick([b'"thinking"']), BytesAhoCorasick([b'"text"'])
-_VALUE = re.compile(rb'\s*:\s*("(?:[^"\\]++|\\.)*+")')
+_VALUE = lazy_pattern(rb'\s*:\s*("(?:[^"\\]++|\\.)*+")')
 
 
 def without_colours(document: bytes, known: KnownSecrets) -> bytes:
