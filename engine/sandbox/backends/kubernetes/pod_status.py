@@ -57,6 +57,10 @@ def containers(pod: ApiObject) -> list[ApiObject]:
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
 
+def is_running(pod: ApiObject, name: str) -> bool:
+    return any(each["name"] == name and "running" in each["state"] for each in containers(pod))
+
+
 def obstacle(pod: ApiObject, events: Sequence[ApiObject]) -> Obstacle:
     """Returns what keeps the pod from starting. `events` are its own, the oldest first."""
     if not pod["spec"].get("nodeName"):

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from crenel.engine.sandbox.backends.kubernetes import login_process, pod_status,
 from crenel.engine.sandbox.backends.kubernetes import pod as pod_module
 from crenel.engine.sandbox.backends.kubernetes.cluster import Cluster
 from crenel.engine.sandbox.backends.kubernetes.errors import Unreachable
+from crenel.engine.sandbox.backends.kubernetes.exec_socket import PodPeer
 from crenel.engine.sandbox.backends.kubernetes.login import Kubeconfig
 from crenel.engine.sandbox.backends.kubernetes.pod import Pod
 from crenel.engine.util.errors import CrenelError
@@ -206,3 +208,13 @@ def test_a_registry_that_does_not_answer_is_tried_four_times():
 
     assert [is_final("dial tcp: i/o timeout", count) for count in (3, 4)] == [False, True]
     assert not is_final("429 Too Many Requests", 9)
+
+
+@pytest.mark.parametrize(("helper", "gone"), [("running", None), ("terminated", "out of memory")])
+def test_a_helper_that_outlasts_the_sandbox_is_still_to_be_reached(helper, gone):
+    """The pod and the cluster are mocks."""
+    status = {"phase": "Running", "containerStatuses": [{"name": "helper", "state": {helper: {}}}]}
+    found = {"metadata": {}, "status": status}
+    cluster = SimpleNamespace(pod_path=str, request=lambda *_, **__: found)
+    pod = SimpleNamespace(name="a", cluster=cluster, end_reason=lambda: "out of memory")
+    assert PodPeer(pod, "helper").why_gone() == gone
