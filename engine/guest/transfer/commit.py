@@ -8,7 +8,8 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from ..nofollow import OPEN_READ, change_mode, closing_fd, open_as_owner
@@ -53,6 +54,7 @@ class BatchCommit:
         self._batch, self._staging, self._guard = batch, staging, guard
         self._cursors: dict[TreeIndex, FolderCursor] = {}
         self._detached: dict[StagedChange, IndexEntry] = {}
+        self._leaves: deque[StagedChange] = deque()
         self._to_finish: dict[tuple[TreeIndex, bytes], StagedChange] = {}
 
     def run(self, *, check_folders: bool = False) -> None:
@@ -60,7 +62,8 @@ class BatchCommit:
 
         With `check_folders`, a folder that is in the way or has been removed here is stale too.
         """
-        changes = [each for each in self._batch.changes if self._is_allowed(each)]
+        changes = [*filter(self._is_allowed, self._split_where_guarded())]
+        self._leaves += (c for c in changes if c.kind in (wire.FILE, wire.PATCH, wire.LINK))
         fold = self._guard.fold
         made = {(each.tree, fold(each.path)): each for each in changes if each.kind != wire.REMOVE}
         removals = (each for each in changes if each.kind == wire.REMOVE)
@@ -80,8 +83,7 @@ class BatchCommit:
                     successor.path != change.path or change.tree.children(change.path) is not None
                 ):
                     self._attempt(self._remove, [change])
-            leaves = (each for each in changes if each.kind in (wire.FILE, wire.PATCH, wire.LINK))
-            self._attempt(self._put_leaf, sorted(leaves, key=_git_order))
+            self._attempt(self._put_leaf, sorted(self._leaves, key=_git_order))
             # Git removes a loose object or ref only once it is packed, and so must this.
             self._attempt(self._remove, (each for each in successors if not successors[each]))
             deepest_first = sorted(self._to_finish.values(), key=lambda c: c.path, reverse=True)
@@ -92,6 +94,13 @@ class BatchCommit:
                 cursor.close()
         if self._batch.is_racy:
             time.sleep(_TICK)
+
+    def _split_where_guarded(self) -> Iterator[StagedChange]:
+        """Yields the batch's changes, with one for each file whose path must be checked."""
+        for change in self._batch.changes:
+            yield change
+            if change.files and self._guard.lies_below(change.tree, change.path):
+                yield from change.split()
 
     def _is_allowed(self, change: StagedChange) -> bool:
         tree, path = change.tree, change.path
@@ -190,9 +199,23 @@ class BatchCommit:
         else:
             fd = self._locate(tree, change.path)[0]
             self._clear(change, fd, name, children)
-            self._enter(change, children, make_folder(tree, fd, name))
+            self._enter(change, children, self._make_folder(change, fd, name))
             self.new_folders.append((tree, change.path))
+        self._leaves.extendleft(change.split())  # A later record for one of them must win.
         self._to_finish[tree, change.path] = change
+
+    def _make_folder(self, change: StagedChange, folder: int, name: bytes) -> IndexEntry:
+        """Makes a folder, by a rename if it is staged with its files on the same disk."""
+        tree = change.tree
+        if files := change.files:
+            with suppress(OSError):
+                os.rename(change.staged, name, src_dir_fd=self._staging, dst_dir_fd=folder)
+                change.files = None
+        if not files or change.files:
+            return make_folder(tree, folder, name)
+        self.growth += len(files)
+        self.changed += ((tree, change.path + b"/" + each) for each in files)
+        return IndexEntry(tree.stamp(os.lstat(name, dir_fd=folder)), children=files)
 
     def _finish_folder(self, change: StagedChange) -> None:
         tree, path = change.tree, change.path

@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from ..nofollow import closing_fd
 from . import index, wire
 from .cursor import FolderCursor
 from .index import Children, IndexEntry, Stamp, TreeIndex
@@ -22,13 +23,17 @@ _PAGE = 4096
 # A path that lacks its first slash, or has a null byte, an empty name, a `.` or a `..`.
 _MALFORMED = re.compile(rb"\A[^/]|\0|/\.{0,2}(?:/|\Z)")
 _LARGEST_FILE = 1 << 62
+# A disk gives these for a name that it has already in some spelling, or that it forbids.
+_BAD_NAME = errno.EEXIST, errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL
+# Begins the name in the staging folder of a new folder, which holds only files.
+_NEW_FOLDER = b"new-"
 
 
 class StagedChange:
     """Holds one record of a batch, other than a block."""
 
     __slots__ = (
-        *("digests", "extents", "kind", "mode", "modified", "path"),
+        *("digests", "extents", "files", "kind", "mode", "modified", "path"),
         *("payload", "size", "staged", "stamp", "tree"),
     )
 
@@ -49,6 +54,21 @@ class StagedChange:
         self.extents: list[tuple[int, int]] = []
         """The offset and length of each block that came."""
         self.digests = b""
+        self.files: Children | None = None
+        """The small files in a new folder that is staged whole. They have no change of their own."""
+
+    def split(self) -> "list[StagedChange]":
+        """Takes the files out of a staged folder, as changes that bring them one by one."""
+        changes: list[StagedChange] = []
+        for name, entry in (self.files or {}).items():
+            mode, _, size, modified, _ = entry.stamp
+            path = (self.path + b"/" + name)[len(self.tree.top) :]
+            record = wire.FILE, 0, mode, modified, size, path, memoryview(b"")
+            changes.append(change := StagedChange(self.tree, record))
+            change.staged, change.stamp = self.staged + b"/" + name, entry.stamp
+            change.extents.append((0, size))
+        self.files = None
+        return changes
 
     def end(self) -> int:
         """Returns the offset after the last block that came."""
@@ -65,7 +85,10 @@ class BatchReceiver:
         """The room that the batch needs besides what is staged."""
         self.is_racy = False
         """Whether a file has the time of the clock's present tick, as a further write would."""
+        self.stages_folders = False
+        """Whether a new folder is staged with its small files, to take its place by one rename."""
         self._trees, self._staging = trees, staging
+        self._folders: dict[tuple[TreeIndex, bytes], StagedChange] = {}
         self._new = {t: FolderCursor(t) for t in trees if t.is_guest and not t.find(t.top)}
         self._file: StagedChange | None = None
         self._fd = -1
@@ -113,8 +136,8 @@ class BatchReceiver:
         if kind > wire.SKIPPED or number >= len(self._trees):
             raise ProtocolViolation("a record names no known kind or tree")
         cursor = self._new.get(tree := self._trees[number])
-        if cursor and kind == wire.FILE and len(record[6]) == record[4]:
-            _create_small_file(tree, cursor, record)
+        is_small = kind == wire.FILE and len(record[6]) == record[4]
+        if is_small and self._take_small_file(tree, cursor, record):
             return
         change = StagedChange(tree, record)
         if not (tree.is_guest or tree.writable):
@@ -130,9 +153,38 @@ class BatchReceiver:
         if kind == wire.FILE and record[6]:
             self._take_block(0, record[6])
 
+    def _take_small_file(
+        self, tree: TreeIndex, cursor: FolderCursor | None, record: wire.TransferRecord
+    ) -> bool:
+        """Makes a file in a new tree or a staged folder. Returns False if it lies in neither."""
+        folder, _, name = (path := _checked(tree, record[5])).rpartition(b"/")
+        if cursor:
+            parent, children = cursor.open_known(folder)
+            children[name] = _create_small_file(tree, parent, name, record)
+            return True
+        if not (staged := self._folders.get((tree, folder))) or staged.files is None:
+            return False
+        try:
+            entry = _create_small_file(tree, self._staging, staged.staged + b"/" + name, record)
+        except OSError as error:
+            if error.errno not in _BAD_NAME:
+                raise
+            return False
+        staged.files[name] = entry
+        self.charge(_PAGE + max(record[4], _PAGE), path)
+        return True
+
     def _stage(self, change: StagedChange) -> None:
         self.changes.append(change)
-        if change.kind in (wire.FILE, wire.PATCH):
+        # After a move, a path that the index lacks need not be new.
+        self.stages_folders &= change.kind != wire.MOVE
+        key = change.tree, change.path
+        is_new = self.stages_folders and change.kind == wire.FOLDER and key not in self._folders
+        if is_new and not change.tree.find(change.path):
+            change.staged, change.files = _NEW_FOLDER + b"%d" % len(self.changes), {}
+            os.mkdir(change.staged, stat.S_IRWXU, dir_fd=self._staging)
+            self._folders[key] = change
+        elif change.kind in (wire.FILE, wire.PATCH):
             change.staged = b"%d" % len(self.changes)
             self._fd = os.open(change.staged, CREATE, change.mode, dir_fd=self._staging)
             self._file, self._into = change, None
@@ -193,6 +245,12 @@ def describe(error: OSError) -> str:
 def empty_folder(staging: int) -> None:
     """Removes the staged files that did not take their place."""
     for name in os.listdir(staging):
+        if os.fsencode(name).startswith(_NEW_FOLDER):
+            with closing_fd(os.open(name, os.O_RDONLY, dir_fd=staging)) as folder:
+                for file in os.listdir(folder):
+                    os.unlink(file, dir_fd=folder)
+            os.rmdir(name, dir_fd=staging)
+            continue
         try:
             os.unlink(name, dir_fd=staging)
         except OSError:  # A folder that could not be moved. Its name must be free.
@@ -224,19 +282,19 @@ def make_link(change: StagedChange, folder: int, name: bytes) -> IndexEntry:
     return IndexEntry(change.tree.stamp(os.lstat(name, dir_fd=folder)), change.payload)
 
 
-def _create_small_file(tree: TreeIndex, cursor: FolderCursor, record: wire.TransferRecord) -> None:
-    """Makes a file of a new tree from one record. Most of a first transfer's time is spent here."""
-    _, _, mode, modified, _, path, content = record
-    folder, _, name = _checked(tree, path).rpartition(b"/")
-    parent, children = cursor.open_known(folder)
-    fd = os.open(name, CREATE, mode := mode & 0o777, dir_fd=parent)
+def _create_small_file(
+    tree: TreeIndex, folder: int, name: bytes, record: wire.TransferRecord
+) -> IndexEntry:
+    """Makes a file from one record. Most of a large batch's time is spent here."""
+    _, _, mode, modified, _, _, content = record
+    fd = os.open(name, CREATE, mode := mode & 0o777, dir_fd=folder)
     try:
         write_all(fd, content, 0)
         found = set_state(fd, mode, modified)
     finally:
         os.close(fd)
-    digests = index.digest(0, content) if tree.writable else b""
-    children[name] = IndexEntry(tree.stamp(found), digests)
+    digests = index.digest(0, content) if tree.is_guest and tree.writable else b""
+    return IndexEntry(tree.stamp(found), digests)
 
 
 def _checked(tree: TreeIndex, path: bytes) -> bytes:

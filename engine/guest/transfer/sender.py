@@ -103,7 +103,8 @@ class TreeSender:
                 raise FileNotFoundError(errno.ENOENT, "Replaced")
             if names is not None:
                 return names
-            self._observer.watch(folder, fd)
+            if not self._final:  # A watch would only report this batch's own reads.
+                self._observer.watch(folder, fd)
             return entry.children.keys() | list_names(fd)
         except OSError as error:
             self._writer.pass_over(folder, error)

@@ -196,6 +196,8 @@ class TransferClient:
         first = self._wire.receive()
         self._wire.heard_of_changes = False
         batch = LimitedReceiver(self._trees, self._staging, self._limit, self._growth)
+        # In earlier batches, a ref in a new folder would be seen before its objects.
+        batch.stages_folders = final
         commit = BatchCommit(batch, self._staging, PathGuard(self._fold))
         try:
             batch.read(self._wire, first)

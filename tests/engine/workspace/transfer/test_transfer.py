@@ -222,6 +222,26 @@ def test_some_folders_wait_for_the_final_batch_and_some_never_come(pair):
     assert pair.pull(final=True) == ["out/a", "target/CACHEDIR.TAG", "x/node_modules/a"]
 
 
+def test_the_final_batch_brings_new_folders_whole_or_file_by_file(pair):
+    pair.send(skip=lambda path, _: path == "guarded/key")
+    write(pair.host, {"guarded/key": "mine"})
+    pair.client.push([pair.host])
+    for side in (pair.host, pair.guest):
+        shutil.rmtree(side / "guarded")
+    pair.pull()
+    write(pair.host, {"both/hosts": "stays"})
+    files = {"new/a": "a", "new/in/b": "b", "new/empty": "", "both/c": "c", "guarded/d": "d"}
+    write(pair.guest, {**files, "guarded/key": "theirs"})
+    outcome = pair.client.pull(final=True)
+    assert outcome.skipped == [(pair.host / "guarded/key", "it is excluded")]
+    assert {str(pair.host / name) for name in files} <= {*outcome.changed}
+    assert not os.listdir(pair.folder / "staging/staged")
+    assert (pair.host / "both/hosts").read_text() == "stays"
+    (pair.host / "both/hosts").unlink()
+    (pair.guest / "guarded/key").unlink()
+    pair.assert_equal()
+
+
 def test_single_files_are_written_in_place_and_read_only_trees_only_go_out(pair):
     write(pair.host, {"one": "first", "fixed/a": "a"})
     trees = [
@@ -421,10 +441,11 @@ def test_a_batch_that_a_disk_fault_cuts_short_is_made_good_whatever_follows(pair
 def test_the_sources_come_back_even_if_the_final_batch_is_too_large(replicate):
     pair = replicate(limit=100_000)
     pair.send(final_names=["out"])
-    write(pair.guest, {"source": "work", "out/huge": os.urandom(200_000)})
+    write(pair.guest, {"source": "work", "out/a": "a", "out/huge": os.urandom(200_000)})
     with pytest.raises(TransferError, match="larger than 100 kB"):
         pair.pull(final=True)
     assert snapshot(pair.host).keys() == {"", "source", "out"}
+    assert not os.listdir(pair.folder / "staging/staged")
 
 
 def test_a_batch_never_fills_the_hosts_disk(pair, monkeypatch):
@@ -458,4 +479,6 @@ def test_a_tree_may_lie_on_another_disk_than_the_staging_folder(pair):
         (pair.guest / "a").rename(pair.guest / "moved")
         write(pair.guest, {"b": "new"})
         pair.pull()
+        write(pair.guest, {"late/c": "new", "late/empty": ""})
+        pair.pull(final=True)
         pair.assert_equal()
