@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
 from crenel.engine.proxy.ca import CertificateAuthority
 from support.collector import free_ports
 from support.fixtures import eventually
@@ -99,7 +101,8 @@ def _squid(scene):
     # Started by root, Squid becomes another user, who cannot enter the scene's folder.
     folder = Path(scene.stack.enter_context(TemporaryDirectory(prefix="crenel-squid-")))
     authority, (port,) = CertificateAuthority("Squid"), free_ports(1)
-    (folder / "ca.pem").write_bytes(authority.pem + authority._key.pem())
+    key = authority._key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (folder / "ca.pem").write_bytes(authority.pem + key)
     (trusted := folder / "trusted.pem").write_bytes(authority.pem)
     shutil.copy(scene.authority.path, folder / "origin.pem")
     (folder / "hosts").write_text("127.0.0.1 localhost\n")

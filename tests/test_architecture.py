@@ -154,6 +154,12 @@ def test_init_starts_without_typing():
     assert {"typing", "dataclasses"}.isdisjoint(loaded)
 
 
+def test_a_run_with_no_traffic_leaves_certificates_to_a_child():
+    code = "import sys, crenel.engine.supervisor.supervisor; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
+    assert "cryptography.x509" not in loaded
+
+
 def test_init_needs_the_standard_library_only():
     outside = (name for name in imports("engine/guest") if not name.startswith("engine.guest."))
     assert {name.partition(".")[0] for name in outside} <= {*sys.stdlib_module_names, "_typeshed"}

@@ -1,134 +1,93 @@
-"""Issues certificates from an authority that lives for one run. Its key never reaches a disk.
+"""Issues certificates from an authority that lives for one run. Its key never reaches a disk."""
 
-The fields are those of RFC 5280, section 4, and every key is on the curve P-256.
-"""
-
-import hashlib
 import ipaddress
-import os
-import time
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.hashes import SHA256
-
-from ..util import der
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 # Clients refuse certificates that last over 398 days; starting early allows for a skewed clock.
-LIFETIME = 365 * 86400
-BACKDATE = 2 * 86400
+LIFETIME = timedelta(days=365)
+BACKDATE = timedelta(days=2)
 
-_COMMON_NAME, _SERVER_AUTH = "2.5.4.3", "1.3.6.1.5.5.7.3.1"
-_SUBJECT_KEY_ID, _KEY_USAGE, _ALTERNATIVE_NAMES = "2.5.29.14", "2.5.29.15", "2.5.29.17"
-_BASIC_CONSTRAINTS, _AUTHORITY_KEY_ID, _EXTENDED_KEY_USAGE = "2.5.29.19", "2.5.29.35", "2.5.29.37"
-_EC_ON_P256 = der.sequence(der.oid("1.2.840.10045.2.1"), der.oid("1.2.840.10045.3.1.7"))
-_ECDSA_WITH_SHA256 = der.sequence(der.oid("1.2.840.10045.4.3.2"))
-
-_TRUE = der.element(der.BOOLEAN, b"\xff")
-_VERSION_3 = der.element(der.EXPLICIT + 0, der.integer(2))
-# One unused bit, and then the bits keyCertSign and cRLSign.
-_SIGNS_CERTIFICATES = der.element(der.BIT_STRING, bytes([1, 0b00000110]))
-_DNS_NAME, _IP_ADDRESS = der.IMPLICIT + 2, der.IMPLICIT + 7
-_NUMBER_SIZE = 32
-
-
-class _EcdsaWithSha256(ec.ECDSA):
-    """Does without the base's `__init__`, which imports every other algorithm."""
-
-    def __init__(self) -> None:
-        pass
-
-    @property
-    def algorithm(self) -> SHA256:
-        return SHA256()
-
-    @property
-    def deterministic_signing(self) -> bool:
-        return False
-
-
-class _Key:
-    def __init__(self) -> None:
-        self.private = ec.generate_private_key(ec.SECP256R1())
-        public = self.private.public_key().public_numbers()
-        self.point = b"\4" + public.x.to_bytes(_NUMBER_SIZE) + public.y.to_bytes(_NUMBER_SIZE)
-        self.id = hashlib.sha1(self.point, usedforsecurity=False).digest()
-
-    def pem(self) -> bytes:
-        """Returns the private key in PKCS #8, around the structure of RFC 5915."""
-        secret = self.private.private_numbers().private_value.to_bytes(_NUMBER_SIZE)
-        public = der.element(der.EXPLICIT + 1, der.bits(self.point))
-        key = der.sequence(der.integer(1), der.element(der.OCTET_STRING, secret), public)
-        wrapped = der.sequence(der.integer(0), _EC_ON_P256, der.element(der.OCTET_STRING, key))
-        return der.to_pem("PRIVATE KEY", wrapped)
+_SIGNS_CERTIFICATES = x509.KeyUsage(
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=True,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
 class CertificateAuthority:
     """Issues server certificates, with the extensions that OpenSSL's strict mode demands."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._key, self._leaf_key = name, _Key(), _Key()
+    def __init__(self, name: str, secret: int | None = None) -> None:
+        """Makes a new CA or, given the name and `secret` of another, one that issues as it does."""
+        self._name = _named(name)
+        curve = ec.SECP256R1()
+        self._key = (
+            ec.derive_private_key(secret, curve) if secret else ec.generate_private_key(curve)
+        )
+        self._leaf_key = ec.generate_private_key(curve)
+
+    @property
+    def secret(self) -> int:
+        return self._key.private_numbers().private_value
 
     @cached_property
     def pem(self) -> bytes:
-        return self._certify(
-            self._name,
-            self._key,
-            _extension(_BASIC_CONSTRAINTS, der.sequence(_TRUE, der.integer(0)), critical=True),
-            _extension(_KEY_USAGE, _SIGNS_CERTIFICATES, critical=True),
+        return (
+            self._builder(self._name, self._key.public_key())
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(_SIGNS_CERTIFICATES, critical=True)
+            .sign(self._key, hashes.SHA256())
+            .public_bytes(Encoding.PEM)
         )
 
-    @cached_property
+    @property
     def leaf_key_pem(self) -> bytes:
-        return self._leaf_key.pem()
+        return self._leaf_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
     def issue(self, *hosts: str) -> bytes:
         """Returns a server certificate for `hosts` and the leaf key, as PEM."""
-        return self._certify(
-            hosts[0],
-            self._leaf_key,
-            _extension(_ALTERNATIVE_NAMES, der.sequence(*map(_alternative_name, hosts))),
-            _extension(_EXTENDED_KEY_USAGE, der.sequence(der.oid(_SERVER_AUTH))),
-            _extension(_AUTHORITY_KEY_ID, der.sequence(der.element(der.IMPLICIT, self._key.id))),
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        return (
+            self._builder(_named(hosts[0]), self._leaf_key.public_key())
+            .add_extension(x509.SubjectAlternativeName(map(_subject, hosts)), critical=False)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+            .add_extension(issuer, critical=False)
+            .sign(self._key, hashes.SHA256())
+            .public_bytes(Encoding.PEM)
         )
 
-    def _certify(self, subject: str, key: _Key, *extensions: bytes) -> bytes:
-        start = time.time() - BACKDATE
-        key_id = _extension(_SUBJECT_KEY_ID, der.element(der.OCTET_STRING, key.id))
-        fields = der.sequence(
-            _VERSION_3,
-            der.integer(int.from_bytes(os.urandom(20)) >> 1),  # A serial fits 20 bytes, signed.
-            _ECDSA_WITH_SHA256,
-            _named(self._name),
-            der.sequence(_moment(start), _moment(start + LIFETIME)),
-            _named(subject),
-            der.sequence(_EC_ON_P256, der.bits(key.point)),
-            der.element(der.EXPLICIT + 3, der.sequence(key_id, *extensions)),
-        )
-        signature = der.bits(self._key.private.sign(fields, _EcdsaWithSha256()))
-        return der.to_pem("CERTIFICATE", der.sequence(fields, _ECDSA_WITH_SHA256, signature))
+    def _builder(self, name: x509.Name, key: ec.EllipticCurvePublicKey) -> x509.CertificateBuilder:
+        start = datetime.now(UTC) - BACKDATE
+        return x509.CertificateBuilder(
+            issuer_name=self._name,
+            subject_name=name,
+            public_key=key,
+            serial_number=x509.random_serial_number(),
+            not_valid_before=start.replace(tzinfo=None),
+            not_valid_after=(start + LIFETIME).replace(tzinfo=None),
+        ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
 
 
-def _extension(oid: str, value: bytes, *, critical: bool = False) -> bytes:
-    return der.sequence(der.oid(oid), _TRUE * critical, der.element(der.OCTET_STRING, value))
-
-
-def _named(text: str) -> bytes:
+def _named(text: str) -> x509.Name:
     # X.509 limits a common name to 64 characters; clients match on the alternative names.
-    name = der.sequence(der.oid(_COMMON_NAME), der.element(der.UTF8_STRING, text[:64].encode()))
-    return der.sequence(der.element(der.SET, name))
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text[:64])])
 
 
-def _moment(seconds: float) -> bytes:
-    """Encodes a time. Until 2050, its year must have two digits."""
-    text = time.strftime("%Y%m%d%H%M%SZ", time.gmtime(seconds)).encode()
-    if text < b"2050":
-        return der.element(der.UTC_TIME, text[2:])
-    return der.element(der.GENERALIZED_TIME, text)
-
-
-def _alternative_name(host: str) -> bytes:
+def _subject(host: str) -> x509.GeneralName:
     try:
-        return der.element(_IP_ADDRESS, ipaddress.ip_address(host).packed)
+        return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
-        return der.element(_DNS_NAME, host.encode("ascii"))
+        return x509.DNSName(host)

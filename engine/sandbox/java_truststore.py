@@ -1,5 +1,6 @@
 """Builds Java's store of root certificates. No variable names one without Java printing it."""
 
+import binascii
 import glob
 import hashlib
 import os
@@ -12,7 +13,6 @@ from pathlib import Path
 from ..config.settings import SandboxSettings
 from ..model.mount import Mount
 from ..model.trusted_exec import TrustedExecutables
-from ..util import der
 from .backends.base import Backend
 
 # What packaged JDKs link to: on Debian, Alpine and Arch, and on Fedora.
@@ -72,9 +72,10 @@ def _own_stores(mount: Mount) -> Iterator[Path]:
 
 def key_store(bundle: bytes) -> bytes:
     """Converts a PEM bundle to a JKS store, under the password that a JDK's own store has."""
-    certificates = der.from_pem("CERTIFICATE", bundle)
-    parts = [struct.pack(">III", _MAGIC, _VERSION, len(certificates))]
-    for number, certificate in enumerate(certificates):
+    blocks = bundle.split(b"-----BEGIN CERTIFICATE-----")[1:]
+    parts = [struct.pack(">III", _MAGIC, _VERSION, len(blocks))]
+    for number, block in enumerate(blocks):
+        certificate = binascii.a2b_base64(block.partition(b"-")[0])
         parts += [_TRUSTED_CERTIFICATE.to_bytes(4), _sized(b"root-%d" % number, 2), bytes(8)]
         parts += [_sized(b"X.509", 2), _sized(certificate, 4)]
     body = b"".join(parts)

@@ -1,12 +1,13 @@
 """Builds the NSS database that holds the run's CA. `guest/nss_modules.py` points Chromium to it."""
 
+import binascii
 import hashlib
 import os
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
 
 from ..guest import nss_modules
-from ..util import der
 from .home import SandboxHome
 
 # PKCS #11 attributes, with NSS's own from 0xCE53. Each is a column, named by its number.
@@ -27,11 +28,11 @@ def register(home: SandboxHome) -> None:
 
 def database(authority: bytes) -> bytes:
     """Returns a `cert9.db` that trusts one self-signed PEM certificate to vouch for servers."""
-    (encoded,) = der.from_pem("CERTIFICATE", authority)
-    _, serial, _, name, *_ = der.members(der.members(encoded)[0])
+    der = binascii.a2b_base64(authority.split(b"-----")[2])
+    _, serial, _, name, *_ = _members(next(_members(der)))
     both = {_TOKEN: b"\1", _PRIVATE: b"\0", _LABEL: b"run", _ISSUER: name, _SERIAL: serial}
-    digest = hashlib.sha1(encoded, usedforsecurity=False).digest()
-    certificate = {_CLASS: _CERTIFICATE, _CERTIFICATE_TYPE: _X509, _VALUE: encoded}
+    digest = hashlib.sha1(der, usedforsecurity=False).digest()
+    certificate = {_CLASS: _CERTIFICATE, _CERTIFICATE_TYPE: _X509, _VALUE: der}
     certificate |= {_SUBJECT: name, _ID: digest}
     trust = {_CLASS: _TRUST, _SHA1: digest, _STEP_UP: b"\0", _SERVER_AUTH: _TRUSTED_CA}
     trust |= dict.fromkeys((_CLIENT_AUTH, _CODE_SIGNING, _EMAIL), _NOT_TRUSTED_BY_ITSELF)
@@ -46,3 +47,20 @@ def database(authority: bytes) -> bytes:
                 f"INSERT INTO nssPublic VALUES (?{', ?' * len(values)})", [number, *values]
             )
         return store.serialize()
+
+
+def _members(sequence: bytes) -> Iterator[bytes]:
+    """Yields the elements of a DER sequence, each with its tag and length."""
+    rest = sequence[_sizes(sequence)[0] :]
+    while rest:
+        end = sum(_sizes(rest))
+        yield rest[:end]
+        rest = rest[end:]
+
+
+def _sizes(element: bytes) -> tuple[int, int]:
+    """Returns the sizes of a DER element's header and of its content."""
+    if element[1] < 0x80:
+        return 2, element[1]
+    header = 2 + element[1] - 0x80
+    return header, int.from_bytes(element[2:header])

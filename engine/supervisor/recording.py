@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from ..config.settings import Settings
 from ..model.cost import dollars
 from ..record import events
@@ -71,8 +73,9 @@ def open_record(
     }
     if pod := backend.placement():
         metadata["pod"] = started["pod"] = redactor.value(pod)
+    key = Ed25519PrivateKey.from_private_bytes(keys.signing_secret)
     recorder = Recorder(
-        metadata, started, keys.signing, redactor, settings.file_min_level, settings.max_run_mb
+        metadata, started, key, redactor, settings.file_min_level, settings.max_run_mb
     )
     if budget := settings.budget:
         message = f"budget set to {dollars(budget)}"

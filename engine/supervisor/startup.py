@@ -1,7 +1,7 @@
 """Takes a new supervisor process through the phases of a run's start, in order.
 
 Every child is forked before there is an event loop, a database or a thread that stays. Each import
-comes as late as it can, so that the other core is busy meanwhile: first with git, then with init.
+comes as late as it can, so that the other core is busy meanwhile: first with keys, then with init.
 """
 
 import errno
@@ -23,11 +23,11 @@ from ..process.spawn import StartProgress
 from ..util import paths
 from ..util.errors import CrenelError
 from ..workspace.monitor_process import start_monitor, start_spare
+from .keys import make_keys
 
 if TYPE_CHECKING:
     from ..credentials.runtime_secrets import HeldSecret
     from ..sandbox.sandbox import Sandbox
-    from .keys import Keys
 
 # Both processes need these, so they are imported once, before the fork.
 _SHARED_WITH_MONITOR = (
@@ -67,22 +67,22 @@ def main(
             spawn.raise_fd_limit()
         orphans.claim_live_folder(run_id)
 
-        # 2. Set the monitor to prepare the workspace.
+        # 2. Set children to prepare the workspace and to make the keys.
         with frozen_imports():
             for name in _SHARED_WITH_MONITOR:
                 importlib.import_module(name, __package__)
         backend = _overlay_backend(settings) if settings.isolate else ""
         monitor = start_monitor(settings, run_id, backend, say)
+        keys = spawn.compute(partial(make_keys, run_id, settings.signing_key))
 
         # 3. Start each init, once the private git directories are made.
         with frozen_imports():
             from ..sandbox import sandbox as sandboxing
         git = cache(monitor.git_mounts)
-        keys = cache(partial(_make_keys, run_id, settings))
         for each in all_settings:
             sandboxes.append(
                 sandboxing.Sandbox(
-                    each, run_id, say, git, lambda: keys().authority.pem, monitor.send_trees
+                    each, run_id, say, git, lambda: keys().authority_pem, monitor.send_trees
                 )
             )
         sandbox = sandboxes[0]
@@ -140,12 +140,6 @@ def main(
             sandbox.backend.remove()
         paths.remove_tree(paths.live_dir(run_id))
         owner.send(Failed(error=_explained(error)))
-
-
-def _make_keys(run_id: str, settings: Settings) -> "Keys":
-    from .keys import Keys
-
-    return Keys(run_id, settings.signing_key)
 
 
 def _overlay_backend(settings: Settings) -> str:

@@ -160,16 +160,19 @@ class SupervisedSandbox:
         return is_open or bool(policy.zones or settings.approver or settings.budget)
 
     def _make_proxy(self, resolver: "FakeIpResolver") -> "Proxy":
-        from ..proxy.tls import TlsContexts
+        with frozen_imports():
+            from ..proxy.ca import CertificateAuthority
+            from ..proxy.tls import TlsContexts
 
-        tls_contexts = TlsContexts(self.run.keys.authority, self.settings.upstream_ca)
+        keys, recorder = self.run.keys, self.recorder
+        authority = CertificateAuthority(keys.authority_name, keys.authority_secret)
+        tls_contexts = TlsContexts(authority, self.settings.upstream_ca)
         tls_contexts.load_roots()  # On another core, during the imports.
         with frozen_imports():
             from ..llm.observer import ModelObserver
             from ..proxy.metering import add_meter
             from ..proxy.server import Proxy
 
-        keys, recorder = self.run.keys, self.recorder
         self.processes.models = models = ModelObserver(recorder, self.tool_listener)
         self.on_models(models)
         models.tools.on_result = self.denials.read_tool_result
@@ -182,7 +185,7 @@ class SupervisedSandbox:
             self.span.id,
             self._credentials,
             models,
-            keys.signing.private_bytes_raw(),
+            keys.signing_secret,
         )
         add_meter(proxy, models, self.run.shared_meter())
         if self.settings.policy.zones:

@@ -4,15 +4,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from ...util import der, paths
+from ...util import paths
 from ...util.errors import CrenelError, error_context
 
 KEY_VARIABLE = "CRENEL_SIGNING_KEY"
-
-_LABEL, _KEY_SIZE = "PRIVATE KEY", 32
-_ED25519 = der.sequence(der.oid("1.3.101.112"))
 
 
 def default_key_file() -> Path:
@@ -36,25 +34,25 @@ def read_key(path: Path) -> Ed25519PrivateKey:
 
 
 def _parse(pem: bytes, origin: str) -> Ed25519PrivateKey:
-    """Reads PKCS #8, in the form that RFC 8410 gives it."""
-    with suppress(ValueError, IndexError):
-        _version, algorithm, key, *_ = der.members(der.from_pem(_LABEL, pem)[0])
-        if algorithm == _ED25519 and key == _key_field(secret := key[-_KEY_SIZE:]):
-            return Ed25519PrivateKey.from_private_bytes(secret)
+    from cryptography.hazmat.primitives import serialization
+
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        key = serialization.load_pem_private_key(pem, password=None)
+        if isinstance(key, Ed25519PrivateKey):
+            return key
     raise CrenelError(
         f"{origin} does not hold an Ed25519 private key as unencrypted PEM. "
         "Make one with `openssl genpkey -algorithm ed25519`"
     )
 
 
-def _key_field(secret: bytes) -> bytes:
-    return der.element(der.OCTET_STRING, der.element(der.OCTET_STRING, secret))
-
-
 def _create(path: Path) -> None:
     """Writes a new key. A link never replaces a file, so racing first runs all read one key."""
-    key = _key_field(Ed25519PrivateKey.generate().private_bytes_raw())
-    pem = der.to_pem(_LABEL, der.sequence(der.integer(0), _ED25519, key))
+    from cryptography.hazmat.primitives import serialization
+
+    pem = Ed25519PrivateKey.generate().private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
     draft = path.with_name(f".{os.urandom(8).hex()}")
     try:
         paths.write_private(draft, pem)

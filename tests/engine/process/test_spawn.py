@@ -1,7 +1,13 @@
-"""Work in a child."""
+"""Work in a child, and the keys that a run gets from one."""
 
 import subprocess
 import sys
+
+from cryptography import x509
+
+from crenel.engine.proxy.ca import CertificateAuthority
+from crenel.engine.record.chain.signing_key import signing_key
+from crenel.engine.supervisor.keys import make_keys
 
 
 def result_of(work):
@@ -34,3 +40,11 @@ def test_the_work_of_a_child_that_died_is_done_again():
 
 def test_a_failure_is_raised_where_the_result_is_wanted():
     assert result_of("1 / 0").stderr.count("ZeroDivisionError") == 1
+
+
+def test_keys_as_data_sign_and_issue_as_the_real_ones():
+    keys = make_keys("0" * 32, None)
+    authority = CertificateAuthority(keys.authority_name, keys.authority_secret)
+    leaf = x509.load_pem_x509_certificate(authority.issue("a.test"))
+    leaf.verify_directly_issued_by(x509.load_pem_x509_certificate(keys.authority_pem))
+    assert keys.signing_secret == signing_key().private_bytes_raw()
