@@ -3,11 +3,14 @@
 import asyncio
 import errno
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ..config.settings import SandboxSettings
 from ..control.summary import Blocked
 from ..guest.protocol import ExecRefused, FileRefused, OomKilled, ProgramMissing
+from ..model.cause import Cause
 from ..record import events
 from ..record.events import CommandFields, FileDenied
 from ..record.schema import DecisionTrace
@@ -54,9 +57,9 @@ class DenialRecorder:
         self.warnings: list[str] = []
         """Lines for the exit summary."""
         processes.on_failure.append(self._note_arguments)
-        init.subscribe(ExecRefused, self._command)
-        init.subscribe(FileRefused, self._file)
-        init.subscribe(ProgramMissing, self._program)
+        init.subscribe(ExecRefused, partial(self._in_turn, self._command))
+        init.subscribe(FileRefused, partial(self._in_turn, self._file))
+        init.subscribe(ProgramMissing, partial(self._in_turn, self._program))
         init.subscribe(OomKilled, self._out_of_memory)
 
     def read(self, output: OutputWindow, seen_in: str = "the output") -> None:
@@ -101,14 +104,19 @@ class DenialRecorder:
         self._recorder.event(events.OutOfMemory(msg=message, killed=count, limit_bytes=limit))
         self.warnings.append(message)
 
-    def _command(self, report: ExecRefused) -> None:
+    def _in_turn[R: ExecRefused | FileRefused | ProgramMissing](
+        self, record: Callable[[R, Cause | None], None], report: R
+    ) -> None:
+        self._processes.in_turn(partial(record, report), report.parent)
+
+    def _command(self, report: ExecRefused, cause: Cause | None) -> None:
         command = command_of(report.command, self._recorder.redactor)
         event = events.CommandDenied(
             msg="", command=command, trace=self._by_rule("exec", report.rule)
         )
-        self._record("exec", f"run {label(command)}", report.parent, event)
+        self._record("exec", f"run {label(command)}", cause, event)
 
-    def _file(self, report: FileRefused) -> None:
+    def _file(self, report: FileRefused, cause: Cause | None) -> None:
         path = Path(report.path)
         trace: DecisionTrace | None
         if report.operation == "connect":
@@ -121,11 +129,11 @@ class DenialRecorder:
             trace = self._advice.read_only(path)
         else:
             trace = self._advice.if_folder_not_shown(path)
-        self._record_file(report.operation, path, trace, report.parent)
+        self._record_file(report.operation, path, trace, cause)
 
-    def _program(self, report: ProgramMissing) -> None:
+    def _program(self, report: ProgramMissing, cause: Cause | None) -> None:
         path = Path(report.path)
-        self._record_file("run", path, self._advice.if_program_not_shown(path), report.parent)
+        self._record_file("run", path, self._advice.if_program_not_shown(path), cause)
 
     def _note_arguments(self, command: CommandFields, _code: int) -> None:
         """Keeps the paths that a failed command was given, since many say only "not valid"."""
@@ -161,7 +169,7 @@ class DenialRecorder:
         operation: str,
         path: Path,
         trace: DecisionTrace | None,
-        parent: int | None,
+        cause: Cause | None,
         seen_in: str | None = None,
     ) -> None:
         if trace and "fs" not in self._full:
@@ -170,10 +178,10 @@ class DenialRecorder:
             event = FileDenied(
                 msg="", operation=operation, path=str(path), trace=trace, seen_in=seen_in
             )
-            self._record("fs", what, parent, event)
+            self._record("fs", what, cause, event)
 
     def _record(
-        self, subject: str, what: str, parent: int | None, event: events.CommandDenied | FileDenied
+        self, subject: str, what: str, cause: Cause | None, event: events.CommandDenied | FileDenied
     ) -> None:
         """Completes the event with its message and process, and records it if it is new."""
         seen, what = self._seen[subject], self._recorder.redactor.text(what)
@@ -189,7 +197,7 @@ class DenialRecorder:
         seen[what] = Blocked(
             destination=what, count=1, allow_with=event.trace.get("allow_with"), reason=reason
         )
-        if cause := self._processes.cause(parent):
+        if cause:
             event.process = cause.process
         event.msg = f"refused to {what}: {reason}"
         self._recorder.event(event)

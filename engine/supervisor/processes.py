@@ -1,8 +1,9 @@
 """Records the commands that init reports: an event and a span for each."""
 
+import asyncio
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -37,6 +38,8 @@ class ProcessRecorder:
         self._shims: dict[int, Cause] = {}
         self._overflowed = self._is_late = False
         self._late = OutputRecorder(recorder)
+        self._unrecorded: dict[str, asyncio.Future[Cause]] = {}
+        """By its span, each launch that waits for files of secrets, and then gives its cause."""
         self.models: ModelObserver | None = None
         """Knows the open tool calls, once the run has had traffic."""
         self.on_launch: Callable[[CommandFields], None] = lambda _command: None
@@ -44,7 +47,7 @@ class ProcessRecorder:
         """Each is told of every command that fails, with its exit code."""
         self.on_start: Callable[[ExecStarted, Cause, Cause | None], None] = lambda _r, _c, _p: None
         self.on_end: Callable[[int], None] = lambda _serial: None
-        init.cause_of = self.cause
+        init.cause_of, init.once_recorded = self.cause, self.once_recorded
         init.subscribe(ExecStarted, self._launched)
         init.subscribe(ExecEnded, self._ended)
 
@@ -52,6 +55,18 @@ class ProcessRecorder:
         if serial is None:
             return None
         return self._running[serial][1] if serial in self._running else self._shims.get(serial)
+
+    def once_recorded(self, cause: Cause | None) -> Awaitable[Cause] | None:
+        """Returns what to wait for, if a process may have been given a secret that is still on its
+        way from a remote sandbox. The result is the cause without that secret."""
+        launch = self._launch_of(cause)
+        return launch and asyncio.shield(launch)
+
+    def in_turn(self, write: Callable[[Cause | None], None], serial: int | None) -> None:
+        """Calls `write` with a process's cause, once all secrets written so far are known."""
+        cause = self.cause(serial)
+        launch = self._launch_of(cause)
+        self._write(lambda: write(launch.result() if launch else cause))
 
     def add_users(self, serial: int, pid: int, span: OpenSpan) -> None:
         """Takes the shim of a `crenel exec`. All that runs below it is the user's."""
@@ -81,6 +96,11 @@ class ProcessRecorder:
                 span.attributes.update(
                     fields := command_of(report.command, self._recorder.redactor)
                 )
+                safe = cause._replace(command=label(fields))
+                self._unrecorded.pop(span.id).set_result(safe)
+                if report.serial in self._running:
+                    self._running[report.serial] = span, safe
+            outer = parents_launch.result() if parents_launch else parent
             self._recorder.event(
                 CommandLaunched(
                     msg=label(fields) if is_late else cause.command,
@@ -89,12 +109,14 @@ class ProcessRecorder:
                     link=link,
                     span_id=span.id,
                     ppid=report.ppid,
-                    parent=parent and parent.process,
+                    parent=outer and outer.process,
                 )
             )
             self._recorder.open_span(span)
 
-        is_late = self._recorder.redactor.known.files_are_remote
+        parents_launch = self._launch_of(parent)
+        if is_late := self._recorder.redactor.known.files_are_remote:
+            self._unrecorded[span.id] = asyncio.get_running_loop().create_future()
         self._write(write, sum(map(len, report.command.argv)))
         if not cause.by_user:
             self.on_start(report, cause, parent)
@@ -129,9 +151,14 @@ class ProcessRecorder:
         else:
             write()
 
-    async def close(self) -> None:
-        """Ends the spans of whatever still ran, which has died with the sandbox."""
+    def _launch_of(self, cause: Cause | None) -> asyncio.Future[Cause] | None:
+        return self._unrecorded.get(cause.span) if cause else None
+
+    async def finish_recording(self) -> None:
         await self._late.finish()
+
+    def close(self) -> None:
+        """Ends the spans of whatever still ran, which has died with the sandbox."""
         for span, _ in self._running.values():
             self._recorder.end_span(span)
         self._running.clear()

@@ -138,13 +138,14 @@ class SupervisedSandbox:
         if self.stdio_server:
             await self.stdio_server.stop()
         self._about_ssh = self._ssh_agent.close() if self._ssh_agent else []
+        await self.processes.finish_recording()
         await self.proxy.settle()
         self.has_ended = True
         self.authorizer.close("run" if self.is_main else "zone")
         await self.proxy.close()
         self.hints.output.close()
         self.denials.close()
-        await self.processes.close()
+        self.processes.close()
         await self.console.finish_recording()
         self.ports.close()
 

@@ -137,6 +137,7 @@ class Supervisor:
 
     async def _launch(self, *, detached: bool) -> None:
         main = self._main
+        self._workspace.follow_relay(str(self._settings.project.workspace), main.sandbox.init)
         with phase(self._recorder, "container/start"):
             launched = await main.launch()
         if self._zones:

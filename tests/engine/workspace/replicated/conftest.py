@@ -10,7 +10,9 @@ import pytest
 from support.backends import make_image, need
 from support.distant_engine import DistantEngine, garbled, python_files
 
-_PROGRAMS = "sh cat echo ls mkdir rm mv ln touch sleep grep find test chmod head true seq xargs"
+_PROGRAMS = (
+    "sh cat echo ls mkdir rm mv ln touch sleep grep find test chmod head true seq xargs wget"
+)
 
 
 @pytest.fixture(scope="session")

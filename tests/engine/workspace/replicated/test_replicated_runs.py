@@ -114,13 +114,15 @@ def test_a_secret_that_is_used_at_once_stays_out_of_the_record_and_of_a_url(sand
                 head = f"GET /{{written(path)}} HTTP/1.1\\r\\nHost: a.test\\r\\n\\r\\n"
                 server.sendall(head.encode())
                 print(server.recv(12).decode())
-        subprocess.run(["sh", "-c", "/bin/ls " + "." * 98 + written(".env.local")])
+        subprocess.run(["sh", "-c", "/bin/ls " + "." * 98 + written("second.env")])
+        subprocess.run(["sh", "-c", "wget -q http://a.test/" + written("third.env")])
         print(written("new.env") + ("\\n" + "." * 999) * 8000)"""
     flags = "--add-host=a.test:127.0.0.1", "--allow=a.test", "--rule=exec deny ls"
     result = sandboxed(["python3", "-c", script], *flags)
     assert result.stdout.startswith("HTTP/1.1 403\n" * 2), result.stderr
     stored = b"".join(file.read_bytes() for file in paths.run_dir(only_run()).glob("*.jsonl"))
-    assert b"refused to run ls" in stored and stored.count(b"." * 999) == 8000
+    assert "403" in result.stderr and b"refused to run ls" in stored
+    assert stored.count(b"." * 999) == 8000
     assert not re.search(TOKEN[:9].encode() + b"[0-9a-f]", stored)
 
 
