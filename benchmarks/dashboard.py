@@ -46,7 +46,7 @@ FILTERS = {
         MILLION // 2,
     ),
     "few": ("2", "slow", 1000),
-    "all, by a field": ("2", "stream:stdout", MILLION + 1),
+    "all, by a field": ("2", "stream:stdout", MILLION + 3),
 }
 BESIDE_REQUESTS = {
     "all, among 100,000 requests": FILTERS["all lines"],

@@ -54,7 +54,7 @@ def _measure(fresh, steps):
     commands |= {name: f"{words} {run}" for name, words in _UNDOING.items()}
     commands["redo of that step"] = commands["redo"]
     taken = race({name: [*CRENEL, *words.split()] for name, words in commands.items()}, ROUNDS)
-    review = partial(open_review, fresh, run, b"step", LAST_WORDS.encode())
+    review = partial(open_review, fresh, run, b"new.txt", LAST_WORDS.encode())
     taken["ms"] |= {name: ms["run"] for name, ms in in_turns({"run": review}, ROUNDS).items()}
 
     def once(name, *words):
