@@ -123,7 +123,7 @@ class RemoteLink:
 
         A helper that waits for the files is told first: until then the kubelet cannot end it.
         """
-        if self._process and self._is_connected and not self._has_init:
+        if self._process and not self._has_init and (self._is_connected or self.notices.ready()):
             with suppress(OSError):
                 self.channel.send(protocol.AbandonRelay())
         elif self._process:

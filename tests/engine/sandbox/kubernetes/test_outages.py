@@ -120,7 +120,7 @@ def test_a_start_that_is_abandoned_in_the_transfer_leaves_no_container(
     run_at_terminal, api_server, cluster, namespace, workspace
 ):
     with (workspace / "large").open("wb") as large:
-        large.writelines(repeat(os.urandom(1 << 20), 500))
+        large.writelines(repeat(os.urandom(1 << 20), 1000))
 
     def containers():
         listing = ("ctr", "--namespace=k8s.io", "containers", "list", "--quiet")

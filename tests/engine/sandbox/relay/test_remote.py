@@ -119,3 +119,12 @@ def test_a_refused_exec_ends_the_start(linked, monkeypatch):
     monkeypatch.setattr(reconnection, "_REFUSAL_PATIENCE", 0.1)
     with pytest.raises(CrenelError, match="cannot connect to the pod: you may not exec"):
         linked(pod_class=Forbidden).link.wait_until_connected(60)
+
+
+def test_a_start_that_is_abandoned_ends_the_helpers_work(linked):
+    run = linked()
+    eventually(run.link.notices.ready)
+    children = Path(f"/proc/{run.helper.pid}/task/{run.helper.pid}/children")
+    status = Path("/proc", eventually(children.read_text).strip(), "stat")
+    run.link.close()
+    eventually(lambda: " Z " in status.read_text())
