@@ -84,10 +84,11 @@ def test_mounts_refuse_what_is_denied(sandboxed, workspace, configure, events, f
         assert each["process"]["command"].startswith("cat .env")
 
 
-@pytest.mark.not_on_cluster("a mount from outside the workspace cannot be writable")
-def test_a_denial_holds_wherever_the_path_is_mounted(sandboxed, tmp_path, events):
+def test_a_denial_holds_wherever_the_path_is_mounted(sandboxed, backend, tmp_path, events):
     put(tmp_path, "data/secret/part/a", "data/b")
     mounts = [f"--mount={tmp_path}/data:/data", f"--mount={tmp_path}/data/secret/part:/part"]
+    if "--backend=kubernetes" in backend:  # A pod cannot write the host's other folders.
+        mounts = [f"{mount}:ro" for mount in mounts]
     script = "cat /data/secret/part/a /part/a /data/b"
     result = sandboxed(script, *mounts, *rules(f"fs deny {tmp_path}/data/secret"))
     assert result.stdout == "<data/b>"

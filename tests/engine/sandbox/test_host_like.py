@@ -73,7 +73,6 @@ def test_the_usual_folders_links_and_records_are_there(crenel, bubblewrap):
     assert result.stdout.split() == ["700", "/run", "/run/lock", "there"]
 
 
-@pytest.mark.not_on_cluster("/sys is the pod's, and lists an interface that the command lacks")
 def test_sys_has_the_hosts_disks_and_only_the_sandboxs_network(sandboxed):
     script = """ls /sys/block; echo; cat /sys/class/net/lo/mtu; ls /sys/firmware
         grep ' /sys ' /proc/mounts | grep -o ' ro,'

@@ -50,7 +50,6 @@ def notices(tmp_path, configure):
     return read
 
 
-@pytest.mark.not_on_cluster("an isolated run ends with a question, and then waits for review")
 def test_an_agents_states_are_pushed_and_notified_once_each(
     crenel, backend, workspace, origin_authority, site, notices
 ):
@@ -83,6 +82,9 @@ def test_an_agents_states_are_pushed_and_notified_once_each(
             eventually(lambda: read_overview(run).state == "waiting")
             eventually(lambda: notices() and notices()[-1][1]["said"])
             terminal.type("\r")
+            if "--backend=kubernetes" in backend:  # It works in a copy.
+                terminal.expect("[a]pply")
+                terminal.type("a\r")
             assert terminal.exit_code() == 0
     told = notices()[-3:]
     assert [message for message, _ in told] == [
