@@ -36,6 +36,7 @@ FLEET, TURNS = 50, 20
 # Seconds: of idling, and between two keys.
 IDLING, KEY_PAUSE = 30, 0.3
 FLOOD = "timeout 300 sh -c 'while seq 10000; do sleep 0.05; done'"
+TRICKLE = FLOOD.replace("seq 10000", "seq 100")
 MILLION = 1_000_000
 # For each case: the key of its view, the filter, and how many rows match.
 FILTERS = {
@@ -52,7 +53,7 @@ BESIDE_REQUESTS = {
     "all, among 100,000 requests": FILTERS["all lines"],
     "those requests": ("4", "item/", 100_000),
     "their spans": ("3", "item/", 100_000),
-    "their audit entries": ("5", "item/", 100_000),
+    "their audit entries": ("5", "type:network item/", 100_000),
 }
 
 
@@ -77,10 +78,13 @@ def filters(scene):
         subjects |= {name: partial(_filter, scene, run_id, *case) for name, case in cases.items()}
     taken = in_turns(subjects, ROUNDS, warm_up=False)
     coloured = lines(range(MILLION)).replace(b"INFO", b"\x1b[32mINFO\x1b[0m")
-    for name, printed in (("all, in a live flood", lines(range(MILLION))), ("in colour", coloured)):
+    for name, printed in (
+        ("all, in a live run", lines(range(MILLION))),
+        ("the same, in colour", coloured),
+    ):
         (scene.folder / "workspace/log").write_bytes(printed)
         flags = ["--backend=bubblewrap", "-d", "--no-checkpoints"]
-        run_id = output(scene.run("sh", "-c", f"cat log; {FLOOD}", flags=flags)).strip()
+        run_id = output(scene.run("sh", "-c", f"cat log; {TRICKLE}", flags=flags)).strip()
         try:
             eventually(lambda id=run_id: client.status(id)["counts"]["lines"] > MILLION)
             live = {name: partial(_filter, scene, run_id, *FILTERS["all lines"])}
