@@ -18,7 +18,7 @@ get $0/1 && get -w '%{speed_download} ' $0/256000000 && get -w '%{time_total} ' 
 
 
 class SplicingEngine(DistantEngine):
-    """Forwards what goes to the engine inside the kernel, so that little of this hop is measured."""
+    """Forwards to the engine inside the kernel, so that little of this hop is measured."""
 
     def _copy(self, source, sink, replacements):
         if replacements:

@@ -5,45 +5,37 @@ back and do no I/O. The rest of the proxy imports mitmproxy through this module,
 loads more of it. `test_mitm_adapter.py` lists what it relies on.
 """
 
-import importlib
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
 
-from .mitm_loading import import_without_init, without_unused_modules
+from . import mitm_loading as mitm_loading
 
-with without_unused_modules():
-    # These two packages import every layer, QUIC included.
-    import_without_init("mitmproxy.proxy.layers")
-    _package = import_without_init("mitmproxy.proxy.layers.http")
-    # The HTTP/2 layer takes the events from its package.
-    _events = importlib.import_module("mitmproxy.proxy.layers.http._events")
-    vars(_package).update({name: getattr(_events, name) for name in _events.__all__})
-
-    import mitmproxy.proxy.layers.http._http1 as _http1
-    from mitmproxy import http
-    from mitmproxy.connection import Client, ConnectionState
-    from mitmproxy.net.http import http1
-    from mitmproxy.net.http.validate import validate_headers
-    from mitmproxy.proxy import commands, events
-    from mitmproxy.proxy.context import Context
-    from mitmproxy.proxy.layer import CommandGenerator
-    from mitmproxy.proxy.layers.http._base import HttpConnection as Layer
-    from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
-    from mitmproxy.proxy.layers.http._events import (
-        ErrorCode,
-        RequestData,
-        RequestEndOfMessage,
-        RequestHeaders,
-        RequestProtocolError,
-        RequestTrailers,
-        ResponseData,
-        ResponseEndOfMessage,
-        ResponseHeaders,
-        ResponseProtocolError,
-        ResponseTrailers,
-    )
-    from mitmproxy.proxy.layers.tls import parse_client_hello
+# isort: split
+import mitmproxy.proxy.layers.http._http1 as _http1
+from mitmproxy import http
+from mitmproxy.connection import Client, ConnectionState
+from mitmproxy.net.http import http1
+from mitmproxy.net.http.validate import validate_headers
+from mitmproxy.proxy import commands, events
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layer import CommandGenerator
+from mitmproxy.proxy.layers.http._base import HttpConnection as Layer
+from mitmproxy.proxy.layers.http._base import HttpEvent, ReceiveHttp
+from mitmproxy.proxy.layers.http._events import (
+    ErrorCode,
+    RequestData,
+    RequestEndOfMessage,
+    RequestHeaders,
+    RequestProtocolError,
+    RequestTrailers,
+    ResponseData,
+    ResponseEndOfMessage,
+    ResponseHeaders,
+    ResponseProtocolError,
+    ResponseTrailers,
+)
+from mitmproxy.proxy.layers.tls import parse_client_hello
 
 if TYPE_CHECKING:
     from .mitm_http2 import Http2

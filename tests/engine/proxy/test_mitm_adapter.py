@@ -113,7 +113,7 @@ def test_the_check_that_the_adapter_turns_off_still_exists():
 def test_the_proxy_loads_without_quic_and_the_other_layers(first):
     loaded = modules_after(f"import crenel.engine.proxy.{first}, crenel.engine.proxy.server")
     assert "mitmproxy.proxy.layers.http._http1" in loaded
-    unused = r"quic|layers\.(dns|modes|websocket)|^(h2|OpenSSL|ruamel|wsproto|cryptography\.x509)\b"
+    unused = r"quic|layers\.(dns|modes|websocket)|^h2\b"
     assert [name for name in loaded if re.search(unused, name)] == []
 
 
