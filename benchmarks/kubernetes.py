@@ -25,7 +25,7 @@ from .checkpoints import make_tree
 from .timing import cpu_seconds, in_turns, output
 
 START_ROUNDS, TRANSFER_ROUNDS = 5, 3
-LARGE_FILE, SMALL_FILES = 256_000_000, 20_000
+LARGE_FILE, SMALL_FILES = 256_000_000, 10_000
 # The log-normal sizes of the small files, whose mean is 3 KB.
 SMALL_SIZES = 7.5, 1
 AT_ONCE, SETTLING, IDLING = 30, 5, 10
@@ -42,6 +42,7 @@ class _Bench:
         else:
             folder = Path(tempfile.mkdtemp(prefix="crenel-cluster-"))
             cluster = scene.stack.enter_context(running(folder, engine))
+        self.cluster = cluster
         self.namespace = Namespace(cluster, scene.folder / "kubeconfig")
         self.namespace.connect("admin")  # kubectl needs more than Crenel's Role.
         scene.stack.callback(self.namespace.remove_pods)
@@ -63,6 +64,9 @@ class _Bench:
         return shlex.join([*self.kubectl, "exec", "-i", "peer", "--", "sh", "-c", script])
 
     def settle(self):
+        """Waits until earlier pods have gone, and the node has removed their files."""
+        pods = self.cluster.folder / "kubelet/pods"
+        eventually(lambda: not any(pods.glob("*/volumes/*empty-dir/files")), 300)
         eventually(lambda: {pod["metadata"]["name"] for pod in self.namespace.pods()} <= {"peer"})
 
 
