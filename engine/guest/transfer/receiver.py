@@ -55,7 +55,7 @@ class StagedChange:
         """The offset and length of each block that came."""
         self.digests = b""
         self.files: Children | None = None
-        """The small files in a new folder that is staged whole. They have no change of their own."""
+        """The small files in a new folder that is staged whole, which need no change each."""
 
     def split(self) -> "list[StagedChange]":
         """Takes the files out of a staged folder, as changes that bring them one by one."""
