@@ -19,7 +19,7 @@ from pathlib import Path
 import pytest
 
 from support import guide_agent
-from support.backends import need
+from support.backends import SYSTEM_PYTHON, need
 from support.cluster.access import TOOLS
 from support.fixtures import CRENEL
 from support.model_server import ModelServer, Reply, Usage
@@ -67,7 +67,7 @@ def project(tmp_path, monkeypatch):
     agent = Path(guide_agent.__file__).read_text()
     programs = {
         "crenel": f'#!/bin/sh\nexec {shlex.join(CRENEL)} "$@"\n',
-        "claude": f"#!{Path(sys.executable).resolve()} -I\n{agent}",
+        "claude": f"#!{SYSTEM_PYTHON} -I\n{agent}",
     }
     files = {f".local/bin/{name}": text for name, text in programs.items()}
     home = tmp_path / "home"

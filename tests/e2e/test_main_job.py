@@ -64,7 +64,7 @@ def test_the_demo_answers_by_itself_without_a_terminal(
     assert result.returncode == 0, result.stderr
     assert "are mocks" in result.stderr
     assert "network/request GET packages.demo.test" in result.stdout and "INTACT" in result.stdout
-    assert "it is for: Bash: fetch https://paste.demo.test" in result.stderr
+    assert "unverified cause: Bash: fetch https://paste.demo.test" in result.stderr
     assert result.stdout.count("process/exec [link inferred] fetch") == 3
     assert "denied GAUGE_API_TOKEN for paste.demo.test" in result.stderr
     assert "restore readings/west.csv" in result.stderr and "change  tides.py" in result.stderr

@@ -25,6 +25,8 @@ from support.fixtures import CRENEL, eventually
 
 # The tests' own Python, with aiohttp, grpcio, pip and uv, is shown to the sandbox.
 PYTHON_MOUNTS = [f"--mount={path}:{path}:ro" for path in {sys.prefix, sys.base_prefix}]
+# For scripts that also run in a pod, which hides /root, where the tests' own Python may lie.
+SYSTEM_PYTHON = "/usr/bin/python3"
 EXPLICIT_PROXY = f"http://127.0.0.1:{PROXY_PORT}"
 _FIRST_ENVIRONMENT = dict(os.environ)
 

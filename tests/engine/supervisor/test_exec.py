@@ -14,7 +14,7 @@ import pytest
 from crenel.engine.control import client
 from crenel.engine.workspace.apply.unapplied import has_unapplied_work
 from crenel.engine.workspace.checkpoints.history import History
-from support.backends import PYTHON_MOUNTS
+from support.backends import PYTHON_MOUNTS, SYSTEM_PYTHON
 from support.checkpoints import changed, one_backend, only_run, scripted_agent
 from support.fixtures import CRENEL, eventually
 from support.old_kernel import OLD_KERNEL
@@ -101,7 +101,7 @@ def test_a_shell_has_a_terminal_and_jobs_and_its_server_can_be_published(
         terminal.resize(30, 100)
         terminal.type("until [ \"$(stty size)\" = '30 100' ]; do :; done; echo re''sized\r")
         terminal.expect("resized")
-        terminal.type(f"{sys.executable} -m http.server 3000 --bind 127.0.0.1\r")
+        terminal.type(f"{SYSTEM_PYTHON} -m http.server 3000 --bind 127.0.0.1\r")
         eventually(lambda: ports() == [(3000, True)])
         assert "-m http.server 3000" in crenel("publish", run).stdout
         terminal.type("\x1a")

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import sys
 
 import pytest
 
@@ -11,6 +10,7 @@ from crenel.engine.model.project import Project
 from crenel.engine.sandbox.backends.kubernetes import admission, pod_spec
 from crenel.engine.util import paths
 from crenel.engine.util.errors import CrenelError
+from support.backends import SYSTEM_PYTHON
 from support.cluster.access import NODE_ADDRESS
 from support.cluster.webhook import patching
 from support.fixtures import eventually
@@ -68,7 +68,7 @@ SANDBOX = "/spec/containers/1"
 def test_the_command_has_only_loopback_and_the_cluster_learns_none_of_its_text(
     crenel, kubernetes, namespace, system_image, cluster
 ):
-    python = sys.executable, "-c", NEIGHBOUR
+    python = SYSTEM_PYTHON, "-c", NEIGHBOUR
     namespace.kubectl("run", "neighbour", f"--image={system_image}", "--command", "--", *python)
     eventually(lambda: namespace.pods()[0]["status"]["phase"] == "Running")
     eventually(lambda: namespace.kubectl("logs", "neighbour"))
@@ -76,7 +76,7 @@ def test_the_command_has_only_loopback_and_the_cluster_learns_none_of_its_text(
     word = "kept-$(HOME)-$$"
     flags = (*kubernetes, "--unlisted=deny", f"--env=WORD={word}", "--memory=300m", "--cpus=1.5")
     flags += (f"-m{namespace.kubeconfig.parent}:/above:ro",)
-    command = sys.executable, "-c", LOOK_AROUND, neighbour
+    command = SYSTEM_PYTHON, "-c", LOOK_AROUND, neighbour
     run = crenel("run", "-d", *flags, "--", *command).stdout.strip()
     try:
         found = eventually(lambda: crenel("exec", run, "--", "cat", "found").stdout)

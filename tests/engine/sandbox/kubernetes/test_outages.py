@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from itertools import repeat
 
 import pytest
@@ -14,6 +13,7 @@ from crenel.engine.control.messages import Running, StartCommand
 from crenel.engine.process.spawn import expect
 from crenel.engine.supervisor.run_handle import start_run
 from crenel.engine.util.errors import CrenelError
+from support.backends import SYSTEM_PYTHON
 from support.fixtures import eventually
 from support.origins import RawOrigin
 from support.policies import run_settings
@@ -60,7 +60,7 @@ def test_a_transfer_both_ways_outlasts_a_restart_of_the_api_server(
     (workspace / "client.py").write_text(CLIENT)
     with RawOrigin(echo) as origin:
         flags = "--add-host=a.test:127.0.0.1", f"--rule=net allow_tcp a.test:{origin.port}"
-        with run_at_terminal(f"{sys.executable} client.py {origin.port}", *flags) as terminal:
+        with run_at_terminal(f"{SYSTEM_PYTHON} client.py {origin.port}", *flags) as terminal:
             eventually(lambda: sum(sizes) > 1 << 20, 120)
             api_server.stop()
             terminal.expect(LOST)
