@@ -75,9 +75,7 @@ class TlsContexts:
     def load_roots(self) -> Future[ssl.SSLContext]:
         """Starts to load the system's roots, once, in a thread: OpenSSL does it without the GIL."""
         if not self._with_roots:
-            self._with_roots = ThreadPoolExecutor(1).submit(
-                _add_roots, self._client, _spare_roots()
-            )
+            self._with_roots = ThreadPoolExecutor(1).submit(_add_roots, self._client)
         return self._with_roots
 
     def accept(self, host: str) -> TlsSession:
@@ -116,21 +114,14 @@ def client_context(upstream_ca: Path | None) -> ssl.SSLContext:
     return context
 
 
-def _spare_roots() -> str | None:
-    """Returns certifi's file if the system has no roots, as with python.org's build for macOS."""
+def _add_roots(context: ssl.SSLContext) -> ssl.SSLContext:
     system = ssl.get_default_verify_paths()
     if system.cafile or system.capath:
-        return None
-    import certifi
-
-    return certifi.where()
-
-
-def _add_roots(context: ssl.SSLContext, spare: str | None) -> ssl.SSLContext:
-    if spare:
-        context.load_verify_locations(spare)
-    else:
         context.load_default_certs()
+    else:  # As with python.org's build for macOS.
+        import certifi
+
+        context.load_verify_locations(certifi.where())
     return context
 
 
