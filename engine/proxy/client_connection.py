@@ -29,9 +29,13 @@ from .transport import Transport
 SILENCE = 2
 # The same where a rule allows HTTP, so that a client which connects ahead of need is not cut off.
 SILENCE_IF_HTTP = 10
+# Silence is counted in this many steps. A stall of the proxy, as on a slow disk, uses up only one:
+# its timers then fire before it has read what came meanwhile.
+SILENCE_STEPS = 8
 # A client that dislikes a certificate after the handshake hangs up at once.
 HANG_UP_WINDOW = 1
 
+_LATE = "the client began late, and was then served as HTTP"
 _NOT_A_PROXY_REQUEST = (
     "This is Crenel's proxy. It takes CONNECT, or an http or https URL in full.\n"
 )
@@ -80,7 +84,7 @@ class ClientConnection:
 
     async def _open(self, target: Origin) -> None:
         detected = await self._detect_protocol(target)
-        if detected and detected.kind == "tls":
+        if detected and detected.kind == "tls" and not target.tls:
             self._server_name = detected.server_name
             target = target._replace(tls=True)
             detected = await self._accept_tls(target)
@@ -100,12 +104,15 @@ class ClientConnection:
             nonlocal detected
             return (detected := sniff(transport.inbox))
 
-        with suppress(TimeoutError):
-            async with asyncio.timeout(patience := self._silence_timeout(target)):
-                has_left = not await transport.until(recognised) and not transport.inbox
+        patience = self._silence_timeout(target)
+        for _ in range(SILENCE_STEPS):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience and patience / SILENCE_STEPS):
+                    has_left = not await transport.until(recognised) and not transport.inbox
                 # Any other has checked the port, and the summary must say that it was not open.
                 if has_left and (patience != SILENCE or transport.tls):
                     return None
+                break
         return detected or OTHER
 
     def _silence_timeout(self, target: Origin) -> float | None:
@@ -185,10 +192,12 @@ class ClientConnection:
 
     async def _relay(self, target: Origin, server: Transport | None = None) -> None:
         tracked = TrackedRequest.start_raw(self._tracker, _raw(target, self._cause))
+        was_late = False
         try:
             passes = tracked.authorize()
             if passes is None:
-                passes = await self._wait_for_answer(tracked)
+                passes = await self._wait_for_answer(tracked, target)
+                was_late = passes is None and self._speaks_web(target)
             if passes:
                 server = server or await self._context.dialler.dial(target, (), as_is=True)
                 timer = ReplyTimer(self._context.poller) if tracked.exchange.to_zone else None
@@ -198,26 +207,36 @@ class ClientConnection:
             tracked.upstream_failed(describe(error))
         except Exception as error:
             tracked.refuse(error)
-        tracked.finish()
+        tracked.finish(_LATE if was_late else None)
+        if was_late:
+            await self._open(target)
+            return
         self._transport.flush()
         self._transport.abort()
         if server:
             server.abort()
 
-    async def _wait_for_answer(self, tracked: TrackedRequest) -> bool:
+    async def _wait_for_answer(self, tracked: TrackedRequest, target: Origin) -> bool | None:
+        """Returns whether the connection passes, or None if the question has become moot."""
         answer = asyncio.ensure_future(tracked.wait_for_decision())
-        gone = asyncio.ensure_future(self._until_client_leaves())
+        moot = asyncio.ensure_future(self._until_moot(target))
         try:
-            await asyncio.wait((answer, gone), return_when=asyncio.FIRST_COMPLETED)
-            return answer.done() and answer.result()
+            await asyncio.wait((answer, moot), return_when=asyncio.FIRST_COMPLETED)
+            return answer.result() if answer.done() else None
         finally:
             answer.cancel()
-            gone.cancel()
+            moot.cancel()
 
-    async def _until_client_leaves(self) -> None:
-        await self._transport.until(lambda: False)
+    async def _until_moot(self, target: Origin) -> None:
+        """Waits until the client leaves, or proves to be a web client that was slow to begin."""
+        if await self._transport.until(lambda: self._speaks_web(target)):
+            return
         if self._transport.inbox:  # It may have half-closed, and be waiting for the reply.
             await self._transport.until_lost()
+
+    def _speaks_web(self, target: Origin) -> bool:
+        detected = sniff(self._transport.inbox) or OTHER
+        return detected.is_http or (detected.kind == "tls" and not target.tls)
 
     def _allows(self, request: Request) -> bool:
         return self._tracker.authorizer.policy.decide(request).action == "allow"

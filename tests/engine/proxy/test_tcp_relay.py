@@ -1,9 +1,11 @@
 import socket
+import time
 
 import aiohttp
 import pytest
 from aiohttp import web
 
+from crenel.engine.proxy.client_connection import ClientConnection
 from crenel.engine.proxy.request_log import WATCH_INTERVAL
 from support.proxying import PATIENCE, eventually, read_all, read_until
 
@@ -146,3 +148,38 @@ async def test_websocket_frames_pass_both_ways(net, tls):
     [entry] = served.network()
     assert (entry["protocol"], entry["status"], entry["error"]) == ("WebSocket", 101, None)
     assert entry["request_size"] > 2_000_000 < entry["response_size"]
+
+
+def fetch_over(served, client):
+    with served.client_context().wrap_socket(client, server_hostname="a.test") as secure:
+        secure.sendall(b"GET /bytes/1 HTTP/1.1\r\nHost: a.test\r\n\r\n")
+        return read_until(secure)
+
+
+def test_a_client_that_begins_tls_late_is_served_and_its_question_ends(net, monkeypatch):
+    monkeypatch.setattr("crenel.engine.proxy.client_connection.SILENCE_IF_HTTP", 0.05)
+    served = net.proxy(origin := net.origin(), unlisted="ask")
+    client = tunnel(served, origin.port)
+    served.question()
+    assert fetch_over(served, client).startswith(b"HTTP/1.1 200")
+    assert served.question()["state"] == "abandoned"
+
+
+def test_a_stalled_proxy_does_not_take_a_client_that_spoke_for_silent(net, monkeypatch):
+    monkeypatch.setattr("crenel.engine.proxy.client_connection.SILENCE_IF_HTTP", 1)
+    served = net.proxy(origin := net.origin())
+    timeout_of = ClientConnection._silence_timeout
+
+    def stall():
+        client.sendall(b"GET / HTTP/1.1\r\nHost: b.test\r\n\r\n")
+        time.sleep(1.1)
+
+    def stall_once_waiting(*arguments):
+        served.loop.call_soon(stall)
+        return timeout_of(*arguments)
+
+    monkeypatch.setattr(ClientConnection, "_silence_timeout", stall_once_waiting)
+    with socket.socket() as client:
+        client.settimeout(PATIENCE)
+        client.connect(("127.0.0.1", served.door("a.test", origin.port)))
+        assert read_until(client).startswith(b"HTTP/1.1 403")
