@@ -16,6 +16,9 @@ type ZonePorts = Mapping[str, tuple[int, ...]]
 """The other zones of a run, each with the ports that it lists."""
 type _IndexedRule = tuple[int, RuleTarget, Rule]
 
+# Verdicts are kept for this many destinations and methods, if the method is no longer than this.
+_VERDICTS_KEPT, _LONGEST_METHOD = 1024, 16
+
 _RAW_CONNECTION_NOTE = ", which cannot be applied to a raw connection"
 
 
@@ -84,6 +87,8 @@ class Policy:
         self.left_out = frozenset(left_out)
         """The zones that are declared, but not started."""
         self._hosts: dict[str, _HostRules] = {}
+        self._verdicts: dict[tuple[str, int, str, str], Verdict] = {}
+        """Those that no path can change."""
         for position, rule in enumerate(self.rules):
             for target in rule.targets:
                 self._hosts.setdefault(target.host, _HostRules()).add((position, target, rule))
@@ -109,6 +114,20 @@ class Policy:
         covers the whole connection, as an `mcp` rule does. The same host's HTTP requests may still
         be allowed. A zone needs no allow rule at the ports that it lists, and none opens another.
         """
+        if request.topic:
+            return self._decide(request)
+        key = request.host, request.port, request.kind, request.method
+        if not (verdict := self._verdicts.get(key)):
+            verdict = self._decide(request)
+            fits = len(self._verdicts) < _VERDICTS_KEPT and len(request.method) <= _LONGEST_METHOD
+            if fits and not any(host.has_paths for host in self._rules_over(request.host)):
+                self._verdicts[key] = verdict
+        return verdict
+
+    def _rules_over(self, host: str) -> list[_HostRules]:
+        return [self._hosts[name] for name in patterns_over(host) if name in self._hosts]
+
+    def _decide(self, request: Request) -> Verdict:
         covering = self.covering(request)
         allow = f"allow_{request.kind}"
         lifted = [ask for rule in covering if rule.action == allow for ask in rule.lifts]
@@ -157,7 +176,7 @@ class Policy:
 
     def covering(self, request: Request) -> list[Rule]:
         """Returns the rules of any action that cover the request, in their given order."""
-        hosts = [self._hosts[name] for name in patterns_over(request.host) if name in self._hosts]
+        hosts = self._rules_over(request.host)
         needs_path = request.kind == "http" and any(host.has_paths for host in hosts)
         path = UrlPath.read(request.path) if needs_path else None
         found = {

@@ -1,7 +1,7 @@
 """Answers the sandbox's DNS queries for addresses. Each name gets its own, with no look-up."""
 
 import struct
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
@@ -37,6 +37,11 @@ _OPTIONAL_PREFIXES = ("_http._tcp.", "_https._tcp.", "_grpclb._tcp.", "_grpc_con
 class RecordQuery(NamedTuple):
     name: str
     record_type: str
+
+
+type Send = Callable[[bytes], None]
+type Forward = Callable[[bytes, RecordQuery, Send], bool]
+"""Takes a query that only a real server can answer, or returns False if it will not."""
 
 
 def record_query(query: bytes) -> RecordQuery | None:
@@ -75,6 +80,14 @@ class FakeIpResolver:
 
     def name_of(self, address: str) -> str:
         return self._names.get(address, address)
+
+    def resolve(self, query: bytes, send: Send, forward: Forward) -> bool:
+        """Answers one DNS message through `send`, now or later. Returns whether it is a query."""
+        if (asked := record_query(query)) and forward(query, asked, send):
+            return True
+        if reply := self.answer(query):
+            send(reply)
+        return bool(reply)
 
     def answer(self, query: bytes) -> bytes | None:
         """Returns the reply to a datagram, or None if it is not a query."""

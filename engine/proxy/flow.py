@@ -8,8 +8,8 @@ nothing goes to the server before its `Hold`, if it has one, has decided.
 import asyncio
 import time
 
-from ..llm.routes import api_beside
 from ..policy.rules import Request
+from ..record.spans import new_span_id
 from ..util.text import escape_controls
 from . import tcp_relay
 from .context import ConnectionContext
@@ -35,6 +35,9 @@ HALF_CLOSE_WINDOW = 0.5
 
 type RequestPart = mitm.RequestData | mitm.RequestTrailers | mitm.RequestEndOfMessage
 type ResponsePart = mitm.ResponseData | mitm.ResponseTrailers | mitm.ResponseEndOfMessage
+# Tuples, since `match` takes several times as long as `isinstance` does with one.
+_REQUEST_PARTS = (mitm.RequestEndOfMessage, mitm.RequestData, mitm.RequestTrailers)
+_RESPONSE_PARTS = (mitm.ResponseData, mitm.ResponseEndOfMessage, mitm.ResponseTrailers)
 
 
 class HttpFlow:
@@ -53,10 +56,11 @@ class HttpFlow:
         self._request_done_at = 0.0
         method = request.data.method.decode(errors="replace")
         path = request.data.path.decode(errors="backslashreplace")
+        rule_path = path.partition("?")[0]
         self._tracked = TrackedRequest(
             context.proxy.tracker,
             Request(
-                target.host, target.port, "http", method, path.partition("?")[0], context.cause
+                target.host, target.port, "http", method, rule_path, context.cause, new_span_id()
             ),
             f"{target.scheme}://{target.authority}{path}",
             "HTTP/2" if context.connection.http2 else "HTTP/1.1",
@@ -66,7 +70,7 @@ class HttpFlow:
         self._tracked.on_held = self._invite_body
         self._tracked.look_for_model_calls()
         self._tracked.on_unrecorded = lambda cause: self._stop(Refusal("record", cause))
-        self._api = api_beside(method, self._tracked.request.path)
+        self._api = self._tracked.api
         self._secrets = Substitution(
             context.proxy, self._tracked, target, for_model=bool(self._api)
         )
@@ -94,19 +98,18 @@ class HttpFlow:
 
     def dispatch(self, event: mitm.HttpEvent) -> None:
         try:
-            match event:
-                case mitm.ResponseData() | mitm.ResponseEndOfMessage() | mitm.ResponseTrailers():
-                    self._response_part(event)
-                case mitm.RequestData() | mitm.RequestEndOfMessage() | mitm.RequestTrailers():
-                    self._request_part(event)
-                case mitm.RequestHeaders():
-                    self._begin()
-                case mitm.ResponseHeaders():
-                    self._response_head(event.response, event.end_stream)
-                case mitm.ResponseProtocolError():
-                    self._server_failed(event.message)
-                case _:
-                    self._finish(None if self._client.response_done else CLIENT_LEFT)
+            if isinstance(event, _RESPONSE_PARTS):
+                self._response_part(event)
+            elif isinstance(event, _REQUEST_PARTS):
+                self._request_part(event)
+            elif isinstance(event, mitm.RequestHeaders):
+                self._begin()
+            elif isinstance(event, mitm.ResponseHeaders):
+                self._response_head(event.response, event.end_stream)
+            elif isinstance(event, mitm.ResponseProtocolError):
+                self._server_failed(event.message)
+            else:
+                self._finish(None if self._client.response_done else CLIENT_LEFT)
         except Exception as error:
             self._stop(error)
 

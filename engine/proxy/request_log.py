@@ -18,7 +18,7 @@ from ..policy.topic import Topic
 from ..record.events import RequestLogged, UpstreamFailed
 from ..record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage
 from ..record.schema import InFlight
-from ..record.spans import OpenSpan
+from ..record.spans import OpenSpan, new_span_id
 from ..record.writer import Recorder
 from ..util.decompress import CODINGS, Decompressor
 from .origin import Refusal
@@ -32,6 +32,8 @@ from .upstream_failures import UpstreamFailures
 
 # Most requests end sooner, and are never shown as in flight.
 ANNOUNCE_AFTER = 0.5
+# The loop's timers count whole milliseconds, so one may fire that much early.
+_TIMER_SLACK = 0.005
 # How often a quiet stream looks whether the record has failed. A busy one looks with each chunk.
 WATCH_INTERVAL = 1
 # A reason may quote whatever a client or server sent. This leaves room for two host names.
@@ -62,6 +64,24 @@ class RequestTracker:
     )
 
     failures: UpstreamFailures = field(default_factory=UpstreamFailures)
+    unannounced: dict["TrackedRequest", float] = field(
+        default_factory=dict["TrackedRequest", float]
+    )
+    """When each is due to be shown as in flight, oldest first. One timer serves them all."""
+    _timer: asyncio.TimerHandle | None = None
+
+    def announce_later(self, tracked: "TrackedRequest") -> None:
+        self.unannounced[tracked] = time.monotonic() + ANNOUNCE_AFTER
+        if not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce_due)
+
+    def _announce_due(self) -> None:
+        self._timer, now = None, time.monotonic()
+        for tracked, due in list(self.unannounced.items()):
+            if due > now + _TIMER_SLACK:
+                self._timer = asyncio.get_running_loop().call_later(due - now, self._announce_due)
+                return
+            tracked.announce()
 
     def safe_reason(self, reason: str) -> str:
         return self.recorder.redactor.text(reason)[:REASON_LIMIT]
@@ -93,12 +113,13 @@ class RequestTracker:
 class TrackedRequest:
     """Tracks one request or raw connection, which is denied until a decision says otherwise."""
 
-    _timer: asyncio.TimerHandle
-
     def __init__(self, tracker: RequestTracker, request: Request, url: str, protocol: str) -> None:
+        """The request must have a new `span_id`."""
         self._tracker = tracker
+        self._timer: asyncio.TimerHandle | None = None
         cause = request.cause
-        span = OpenSpan("network/request", cause.span if cause else tracker.parent_span)
+        parent = cause.span if cause else tracker.parent_span
+        span = OpenSpan("network/request", parent, {}, time.time(), request.span_id)
         self._tool_calls = cause.tool_calls if cause else ()
         if cause and cause.by_user:
             span.attributes["by"] = "user"
@@ -106,13 +127,16 @@ class TrackedRequest:
             self._tool_calls = link.chain
             span.parent, span.attributes = link.span, dict(link.attributes)
             cause = cause and cause._replace(tool_calls=link.chain)
-        self.request = replace(request, cause=cause, span_id=span.id)
+            request = replace(request, cause=cause)
+        self.request = request
         method = request.method or "TCP"
         self.exchange = Exchange(span, method, url, request.host, request.port, protocol)
         self.exchange.process = cause.process if cause else None
         if request.host in tracker.authorizer.latest_policy.zones:
             self.exchange.to_zone = request.host
-        self.exchange.holds_conversation = bool(api_beside(request.method, request.path))
+        self.api = api_beside(request.method, request.path)
+        """The model API that its path suggests, if any."""
+        self.exchange.holds_conversation = bool(self.api)
         self.sent, self.received = BodyCapture(), BodyCapture()
         self.outgoing = self.sent
         """What a question about the request is about: its body, or a WebSocket message."""
@@ -136,18 +160,19 @@ class TrackedRequest:
 
     @classmethod
     def start_raw(cls, tracker: RequestTracker, request: Request) -> "TrackedRequest":
+        request = replace(request, span_id=new_span_id())
         tracked = cls(tracker, request, f"tcp://{request.destination}", "TCP")
         tracked.start()
         return tracked
 
     def start(self) -> None:
         """Counts the request as open until `finish`, and shows it as in flight if it lasts."""
-        self._timer = asyncio.get_running_loop().call_later(ANNOUNCE_AFTER, self._announce)
+        self._tracker.announce_later(self)
         self._tracker.open[self.request.span_id] = self
 
     def look_for_model_calls(self) -> None:
         request, models = self.request, self._tracker.models
-        if api := api_at(request.method, request.path):
+        if self.api and (api := api_at(request.method, request.path)):
             from ..llm.tap import LlmTap
 
             outer_calls = request.cause.tool_calls if request.cause else ()
@@ -247,7 +272,9 @@ class TrackedRequest:
             return
         self.finished = True
         self.on_unrecorded = self.on_held = None  # Frees the stream before the collector would.
-        self._timer.cancel()
+        self._tracker.unannounced.pop(self, None)
+        if self._timer:
+            self._timer.cancel()
         if self.on_finished:
             self.on_finished()
         if self.tap:
@@ -277,8 +304,9 @@ class TrackedRequest:
             if len(tracker.denied) > DENIED_KEPT:
                 del tracker.denied[next(iter(tracker.denied))]
         tracker.recorder.exchange(exchange)
-        message = f"{exchange.method} {exchange.url} {exchange.status or '-'}"
-        tracker.recorder.event(RequestLogged(msg=message, span_id=exchange.span.id))
+        if tracker.recorder.keeps(RequestLogged):
+            message = f"{exchange.method} {exchange.url} {exchange.status or '-'}"
+            tracker.recorder.event(RequestLogged(msg=message, span_id=exchange.span.id))
         tracker.announced.pop(self, None)
         tracker.on_change()
 
@@ -307,12 +335,14 @@ class TrackedRequest:
     def _model_call(self, checkpoint: asyncio.Future[None] | None) -> None:
         """Writes the request's span, which is the parent of the model call's, and stops reading the
         reply until the checkpoint is done."""
-        self._announce()
+        self.announce()
         if checkpoint and (upstream := self.upstream):
             upstream.pause(reason := f"checkpoint {id(checkpoint)}", True)
             checkpoint.add_done_callback(lambda _: upstream.pause(reason, False))
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
+        """Shows the request as in flight, unless it has ended."""
+        self._tracker.unannounced.pop(self, None)
         if self.finished or self in self._tracker.announced:
             return
         self._tracker.announced[self] = self._tracker.recorder.in_flight(self.exchange)

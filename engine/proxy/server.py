@@ -21,7 +21,7 @@ from . import dns_stream, loopback
 from .client_connection import ClientConnection
 from .context import ProxyContext
 from .dialler import Dialler, DialZone
-from .dns import FakeIpResolver, record_query
+from .dns import FakeIpResolver, RecordQuery, Send
 from .dns_forwarder import DnsForwarder
 from .guards import Guard
 from .mcp.guard import McpGuard
@@ -104,16 +104,14 @@ class Proxy:
         tracked.authorize()
         tracked.finish()
 
-    def resolve(self, query: bytes, send: Callable[[bytes], None]) -> bool:
-        """Answers one DNS message through `send`, now or later. Returns whether it is a query."""
-        asked = record_query(query)
-        if asked and asked.name not in self._zones and self._forwarder.takes(asked):
+    def resolve(self, query: bytes, send: Send) -> bool:
+        return self.resolver.resolve(query, send, self.forward_query)
+
+    def forward_query(self, query: bytes, asked: RecordQuery, send: Send) -> bool:
+        """Begins to ask a real server, or returns False if that is not for one to answer."""
+        if takes := asked.name not in self._zones and self._forwarder.takes(asked):
             self._context.spawn(self._forwarder.answer(query, asked, send))
-        elif reply := self.resolver.answer(query):
-            send(reply)
-        else:
-            return False
-        return True
+        return takes
 
     async def serve(
         self, client: socket.socket, dialled: tuple[str, int] | None, cause: Cause | None = None

@@ -28,8 +28,8 @@ class TlsSession:
 
     def __init__(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
         """Starts the client's end if there is a `server_name`, and otherwise the server's."""
-        self._in, self._out = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._ssl = context.wrap_bio(self._in, self._out, server_name is None, server_name)
+        self._in, self.output = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._ssl = context.wrap_bio(self._in, self.output, server_name is None, server_name)
         self.established = False
         self.ended = False
         """Whether the other end has sent close_notify."""
@@ -58,7 +58,7 @@ class TlsSession:
         """Returns the bytes to send: any handshake messages and alerts, then `data`."""
         if data:
             self._ssl.write(data)
-        return self._out.read()
+        return self.output.read()
 
     def shut_down(self) -> None:
         with suppress(ssl.SSLError):

@@ -199,7 +199,9 @@ class Transport(asyncio.Protocol):
             self._transport.close()
             self._end(error)
             return
-        self._send(b"")
+        for session in self._sessions:
+            if session.output.pending:  # A handshake's message, or an alert.
+                self._send(b"")
         if not self._receiver:
             self.inbox += data
             self.pause("inbox", len(self.inbox) > BUDGET)

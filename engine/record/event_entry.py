@@ -12,6 +12,10 @@ def event_entry(
     data = event.data()
     if isinstance(event, ToolCalled) and not keeps_conversation:
         data = {**data, "input": None, "output": None}
+    if span_id := data.get("span_id"):  # Crenel made it, so searching it would only cost time.
+        data = redactor.members(data | {"span_id": None}) | {"span_id": span_id}
+    else:
+        data = redactor.members(data)
     return {
         "ts": timestamp(),
         "run": run_id,
@@ -20,5 +24,5 @@ def event_entry(
         "category": event.NAME.partition(".")[0],
         "event": event.NAME,
         "msg": redactor.text(event.msg),
-        "data": redactor.value(data),
+        "data": data,
     }

@@ -6,6 +6,7 @@ An `Exchange` is as the proxy saw it, not yet redacted. Its entry is redacted fi
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from ..model.cause import ProcessName
 from ..util.clock import timestamp
@@ -79,8 +80,8 @@ def network_entry(
         "status": exchange.status,
         "duration_ms": round((end - exchange.span.start) * 1000, 1),
         "decision": exchange.outcome,
-        "decision_trace": redactor.value(exchange.trace),
-        "error": redactor.value(exchange.error),
+        "decision_trace": cast(DecisionTrace, redactor.members(exchange.trace)),
+        "error": exchange.error and redactor.text(exchange.error),
         "request_headers": redactor.headers(request.headers),
         "request_body": request_body,
         "request_size": exchange.request.size,

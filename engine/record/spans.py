@@ -9,6 +9,10 @@ from ..util.clock import timestamp
 from .schema import Span
 
 
+def new_span_id() -> str:
+    return os.urandom(8).hex()
+
+
 @dataclass(slots=True)
 class OpenSpan:
     name: str
@@ -16,7 +20,7 @@ class OpenSpan:
     """The parent's `id`."""
     attributes: dict[str, Any] = field(default_factory=dict[str, Any])
     start: float = field(default_factory=time.time)
-    id: str = field(default_factory=lambda: os.urandom(8).hex())
+    id: str = field(default_factory=new_span_id)
 
     def line(self, run_id: str, end: float | None, failed: bool = False) -> Span:
         return {

@@ -10,7 +10,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import orjson
 
@@ -115,16 +115,20 @@ class Recorder:
         """Records lines that have waited this many seconds. Returns whether a newer one waits."""
         return True in [output.record_unfinished(patience) for output in self._outputs]
 
+    def keeps(self, kind: type[RunEvent]) -> bool:
+        """Returns whether such events are recorded at the run's level."""
+        return kind.LEVEL in self._levels or bool(kind.ENTRY)
+
     def event(self, event: RunEvent) -> None:
-        if event.LEVEL not in self._levels and not event.ENTRY:
+        if not self.keeps(type(event)):
             return
         entry = event_entry(event, self.run_id, self.redactor, self.keeps_conversation)
         if event.ENTRY:
             summary, host = clip(entry["msg"], SUMMARY_LIMIT), str(entry["data"].get("host") or "")
             self._appender.add_entry(schema.EVENTS, event.ENTRY, self._line(entry), summary, host)
         else:
-            type = _RANGE_TYPES.get(entry["category"], "event")
-            self._appender.add_lines(schema.EVENTS, type, self._line(entry), self.zone)
+            kind = _RANGE_TYPES.get(entry["category"], "event")
+            self._appender.add_lines(schema.EVENTS, kind, self._line(entry), self.zone)
 
     def message(self, message: schema.ConversationMessage) -> None:
         """Records a message of the conversation, unless that is turned off. It is not changed."""
@@ -136,10 +140,10 @@ class Recorder:
             self._appender.add_entry(schema.CONVERSATION, "message", line, summary, "")
 
     def open_span(self, span: OpenSpan) -> None:
-        self._add_span(span, None, False)
+        self._add_span(span, None, False, {})
 
     def end_span(self, span: OpenSpan, end: float | None = None, failed: bool = False) -> None:
-        self._add_span(span, time.time() if end is None else end, failed)
+        self._add_span(span, time.time() if end is None else end, failed, {})
 
     def write_ahead(self, exchange: Exchange | None = None) -> None:
         """Puts all that is recorded, and any request's open span, where a kill cannot lose it."""
@@ -168,7 +172,7 @@ class Recorder:
         self._appender.add_entry(schema.NETWORK, "network", line, summary, entry["host"])
         failed = exchange.outcome == "denied" or exchange.error is not None
         known = {name: entry[name] for name in ("method", "url", "status", "decision")}
-        self._add_span(exchange.span, end, failed, **known)
+        self._add_span(exchange.span, end, failed, known)
 
     def close(self, exit_code: int, exit_source: schema.ExitSource) -> None:
         """Writes `run.exited` and the final metadata, seals the chain and unlocks the folder."""
@@ -232,11 +236,16 @@ class Recorder:
             exchange.begun = True
             self.redactor.known.refresh()
             method, url = self.redactor.text(exchange.method), self.redactor.text(exchange.url)
-            self._add_span(exchange.span, None, False, method=method, url=url, status=None)
+            self._add_span(
+                exchange.span, None, False, {"method": method, "url": url, "status": None}
+            )
 
-    def _add_span(self, span: OpenSpan, end: float | None, failed: bool, **clean: object) -> None:
+    def _add_span(
+        self, span: OpenSpan, end: float | None, failed: bool, clean: dict[str, Any]
+    ) -> None:
+        """Writes a span's line. `clean` holds further attributes, which are redacted already."""
         entry = span.line(self.run_id, end, failed)
-        entry["attributes"] = self.redactor.value(span.attributes) | clean
+        entry["attributes"] = self.redactor.members(span.attributes) | clean
         if span.name == "tool/call" and not self.keeps_conversation:
             for name in ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result"):
                 entry["attributes"].pop(name, None)

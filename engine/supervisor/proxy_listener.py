@@ -21,7 +21,7 @@ from ..util.text import first_few
 from .init_client import HostPort, InitClient
 
 if TYPE_CHECKING:
-    from ..proxy.dns import FakeIpResolver
+    from ..proxy.dns import FakeIpResolver, RecordQuery, Send
     from ..proxy.server import Proxy
 
 # A command that lasts this long will probably make a request; a shorter one is spared the import.
@@ -136,18 +136,17 @@ class ProxyListener:
         asyncio.get_running_loop().add_reader(watched, serve, watched)
 
     def _resolve(self, resolver: socket.socket) -> None:
-        from ..proxy.dns import record_query
-
         def send(reply: bytes) -> None:
             with suppress(OSError):
                 resolver.sendto(reply, asker)
 
+        def forward(query: bytes, asked: "RecordQuery", send: "Send") -> bool:
+            return self._proxy.forward_query(query, asked, send)
+
         with suppress(OSError):
             query, asker = resolver.recvfrom(DNS_SIZE)
-            if record_query(query):
-                self._proxy.resolve(query, send)
-            elif reply := self._names.answer(query):  # Its client gets ready while the proxy loads.
-                send(reply)
+            # An address needs no proxy, so the client gets ready while that loads.
+            self._names.resolve(query, send, forward)
 
     def _accept(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()

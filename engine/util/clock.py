@@ -13,8 +13,12 @@ _AMOUNT = r"(\d{1,9}(?:\.\d+)?)([smhdw])"
 
 def timestamp(at: float | None = None) -> str:
     """Formats a time as RFC 3339 in UTC with milliseconds, so that text order is time order."""
-    seconds, millis = divmod(int((time.time() if at is None else at) * 1000), 1000)
-    return f"{_whole_seconds(seconds)}.{millis:03d}Z"
+    return _from_millis(int((time.time() if at is None else at) * 1000))
+
+
+@lru_cache(64)  # A request's lines give the same few times again and again.
+def _from_millis(millis: int) -> str:
+    return f"{_whole_seconds(millis // 1000)}.{millis % 1000:03d}Z"
 
 
 @lru_cache(4)

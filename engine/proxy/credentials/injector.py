@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
 from ...credentials.grant import MARK
@@ -41,6 +41,18 @@ OVERLAP = 96
 _SCHEME = re.compile(rb"(?:[A-Za-z][\w-]* +)?")
 
 
+class GrantsAt(NamedTuple):
+    """Says what a run's grants mean for one destination."""
+
+    at_port: list[Credential]
+    """Those that name its host and port."""
+    by_header: dict[bytes, list[Credential]]
+    in_query: list[Credential]
+    """Those that may be sent there: by their header's lower-case name, and with a parameter."""
+    may_know_secret: bool
+    """Whether its host is sent a secret, at any port."""
+
+
 class RunCredentials:
     """Holds a run's secrets for the proxy. It exists only if there are any."""
 
@@ -53,7 +65,7 @@ class RunCredentials:
         self.masks = Masks(())
         self.strays: dict[tuple[str, str], str] = {}
         """A message for each grant and destination that a placeholder went to by mistake."""
-        self.ports_at = lru_cache(HOSTS_KEPT)(self._ports_at)
+        self.grants_at = lru_cache(HOSTS_KEPT)(self._grants_at)
         self._secrets: set[str] = set()
         for secret in others:
             self.hide(secret)
@@ -63,8 +75,15 @@ class RunCredentials:
             if credential.grant.signs:  # Now, since it would hold up every request in flight.
                 import_module(".aws_signing", __package__)
 
-    def _ports_at(self, host: str) -> dict[Credential, set[int | str | None]]:
-        return {each: each.grant.ports_at(host) for each in self.credentials}
+    def _grants_at(self, target: Origin) -> GrantsAt:
+        ports = {each: each.grant.ports_at(target.host) for each in self.credentials}
+        at_port = [each for each in ports if target.port in ports[each]]
+        usable = at_port if target.tls else []
+        by_header: dict[bytes, list[Credential]] = {}
+        for each in usable:
+            by_header.setdefault(each.grant.header.lower().encode(), []).append(each)
+        may_know = any(ports[each] and not each.grant.signs for each in ports)
+        return GrantsAt(at_port, by_header, [it for it in usable if it.grant.query], may_know)
 
     def _hide_all(self, credential: Credential) -> None:
         for secret in credential.secrets:
@@ -93,7 +112,7 @@ class RunCredentials:
         return CredentialInjector(self, tracked, target, dialler)
 
     def is_granted(self, target: Origin) -> bool:
-        return any(target.port in ports for ports in self.ports_at(target.host).values())
+        return bool(self.grants_at(target).at_port)
 
     def warnings(self) -> list[str]:
         messages = list(self.strays.values())
@@ -113,18 +132,18 @@ class CredentialInjector:
         dialler: Dialler,
     ) -> None:
         self._run_credentials, self._tracked, self._target = run_credentials, tracked, target
-        self._ports = run_credentials.ports_at(target.host)
-        self._granted = [it for it, at in self._ports.items() if target.tls and target.port in at]
-        self._swaps: dict[bytes, tuple[Credential, bytes]] = {}
-        """By header: whose placeholder it holds, and its value."""
+        self._grants = run_credentials.grants_at(target)
+        self._used: list[Credential] = []
+        self._swaps: dict[tuple[bytes, bytes], Credential] = {}
+        """For a header's name and value, whose placeholder it holds."""
         self._in_query: list[Credential] = []
         self._signing: tuple[Credential, AwsSigning] | None = None
         self._sent: dict[Credential, str] = {}
         self._strays: set[str] = set()
         self._tail = b""
         proxy = None if target.tls else dialler.proxy_for(target)  # It reads plain HTTP.
-        granted = any(ports and not each.grant.signs for each, ports in self._ports.items())
-        self.masks = run_credentials.masks if granted or (proxy and proxy.secrets) else None
+        is_masked = self._grants.may_know_secret or (proxy and proxy.secrets)
+        self.masks = run_credentials.masks if is_masked else None
         """Set for any server that may know a secret, whatever this request carries."""
 
     @property
@@ -159,10 +178,17 @@ class CredentialInjector:
     def inspect_head(self, request: http.Request) -> None:
         """Finds the head's placeholders. Call it before the decision, to flag denied ones too."""
         rest = [self._claim_query(request.data.path)]
-        for name, value in request.data.headers.fields:
-            if not self._claim(request, name.lower(), value):
-                rest += name, value, _basic_login(value)
-        self._flag(b"\n".join(rest), in_body=False)
+        by_header = self._grants.by_header
+        for field in request.data.headers.fields:
+            candidates = by_header.get(field[0].lower())
+            if not (candidates and self._claim(request, field, candidates)):
+                rest += field
+        signer = [self._signing[0]] if self._signing else []
+        self._used = [*dict.fromkeys([*self._swaps.values(), *self._in_query, *signer])]
+        text = b"\n".join(rest)
+        if b"basic " in text.lower():
+            text = b"\n".join([text, *map(_basic_login, rest)])
+        self._flag(text, in_body=False)
 
     def inspect_body(self, data: bytes) -> None:
         self._flag(self._tail + data[:OVERLAP], in_body=True)
@@ -202,11 +228,6 @@ class CredentialInjector:
             self._signing[1].sign(request, body, self._signing[0].held)
         return request
 
-    @property
-    def _used(self) -> list[Credential]:
-        signer = [self._signing[0]] if self._signing else []
-        return [*(credential for credential, _ in self._swaps.values()), *self._in_query, *signer]
-
     def _use(self, credential: Credential) -> bytes:
         """Records that the request is about to be sent with the secret, and returns the secret."""
         request = self._tracked.request
@@ -218,22 +239,26 @@ class CredentialInjector:
     def _filled(
         self, request: http.Request, secrets: dict[Credential, bytes]
     ) -> tuple[tuple[bytes, bytes], ...]:
-        values = {
-            (name, value): swapped(value, whose.grant.placeholder.encode(), secrets[whose])
-            for name, (whose, value) in self._swaps.items()
+        filled = {
+            (name, value): (
+                name,
+                swapped(value, it.grant.placeholder.encode(), secrets[it]) or value,
+            )
+            for (name, value), it in self._swaps.items()
         }
         fields = request.data.headers.fields
-        return tuple((name, values.get((name.lower(), value)) or value) for name, value in fields)
+        return tuple(map(filled.get, fields, fields))
 
-    def _claim(self, request: http.Request, name: bytes, value: bytes) -> bool:
-        """Notes a header for injection, and returns True, if it is a grant's own header with its
-        placeholder, on the way to its host over TLS."""
-        for credential in self._granted:
-            if name != credential.grant.header.lower().encode():
-                continue
+    def _claim(
+        self, request: http.Request, field: tuple[bytes, bytes], candidates: list[Credential]
+    ) -> bool:
+        """Notes a header for injection, and returns True, if it holds the placeholder of one of
+        the grants whose own header it is."""
+        value = field[1]
+        for credential in candidates:
             placeholder = credential.grant.placeholder.encode()
             if not credential.grant.signs and swapped(value, placeholder, _MARK):
-                self._swaps[name] = credential, value
+                self._swaps[field] = credential
                 return True
             if credential.grant.signs and placeholder in value:
                 from .aws_signing import AwsSigning
@@ -245,14 +270,14 @@ class CredentialInjector:
 
     def _claim_query(self, path: bytes) -> bytes:
         """Does as `_claim` for the grants' own parameters. Returns the path less their values."""
-        for credential in self._granted:
-            if credential.grant.query and (rest := _with_parameter(path, credential, "")) != path:
+        for credential in self._grants.in_query:
+            if (rest := _with_parameter(path, credential, "")) != path:
                 self._in_query.append(credential)
                 path = rest
         return path
 
     def _flag(self, data: bytes, *, in_body: bool) -> None:
-        for credential in self._ports if _MARK in data else ():
+        for credential in self._run_credentials.credentials if _MARK in data else ():
             grant = credential.grant
             if grant.placeholder.encode() in data and (why := self._why(credential, in_body)):
                 self._stray(credential, why)
@@ -270,7 +295,7 @@ class CredentialInjector:
     def _why(self, credential: Credential, in_body: bool) -> str | None:
         """Returns why a placeholder is out of place, if it is. In a body to its own host it is not,
         since a model is sent the output of `env`."""
-        if self._target.port not in self._ports[credential]:
+        if credential not in self._grants.at_port:
             return "that is not one of its hosts"
         if not self._target.tls:
             return "the request is not over TLS"

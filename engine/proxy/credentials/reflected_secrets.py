@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 from typing import Protocol
 
 from ...util.decompress import CODINGS, Decompressor
@@ -56,8 +57,8 @@ def mask_response(
 
 
 def mask_head(masks: Masks, response: http.Response) -> None:
-    response.data.reason = masks.apply(response.data.reason)
-    _mask_headers(masks, response.data.headers)
+    if _mask_headers(masks, response.data.headers, response.data.reason):
+        response.data.reason = masks.apply(response.data.reason)
 
 
 def masker_after_upgrade(masks: Masks, protocol: str) -> Rewriter:
@@ -94,8 +95,9 @@ class ResponseMasker:
             self._queue.append(self._masked(event))
             self._sink.apply_backpressure()
         else:
+            dispatch = self._sink.dispatch  # It may close this.
             for masked in self._masked(event):
-                self._sink.dispatch(masked)
+                dispatch(masked)
 
     def throttle(self, stopped: bool) -> bool:
         """Stops or restarts the output. Returns whether the server must be stopped."""
@@ -105,8 +107,10 @@ class ResponseMasker:
         return stopped or bool(self._queue)
 
     def close(self) -> None:
-        self._closed = True
-        self._queue.clear()
+        if not self._closed:
+            self._closed = True
+            self._queue.clear()
+            del self._sink  # It refers to this, so only the collector could free the two.
 
     def _turn(self) -> None:
         self._due, passed = None, 0
@@ -139,15 +143,18 @@ class ResponseMasker:
             yield mitm.ResponseProtocolError(stream, str(error), mitm.ErrorCode.KILL)
 
 
-def _mask_headers(masks: Masks, block: http.Headers) -> None:
-    joined = b"\n".join([part for field in block.fields for part in field])
-    if masks.apply(joined) is not joined:
-        block.fields = tuple((masks.apply(k), masks.apply(v)) for k, v in block.fields)
+def _mask_headers(masks: Masks, block: http.Headers, beside: bytes = b"") -> bool:
+    """Masks headers. Returns whether they, or the text `beside` them, held a secret."""
+    joined = b"\n".join([beside, *chain.from_iterable(block.fields)])
+    if masks.apply(joined) is joined:
+        return False
+    block.fields = tuple((masks.apply(k), masks.apply(v)) for k, v in block.fields)
+    return True
 
 
 def _decompressor(request: http.Request, response: http.Response) -> Decompressor | None:
     """Returns the decompressor of a compressed body, and rewrites the head for the decoded body."""
-    named = b",".join(value for name in _CODINGS for value in headers.values(response, name))
+    named = b",".join([value for name in _CODINGS for value in headers.values(response, name)])
     words = named.lower().replace(b",", b" ").split()
     codings = [word for word in words if word not in (b"identity", b"chunked")]
     if not codings:

@@ -112,7 +112,7 @@ class HttpConnection:
         self._shut(reason, abort)
         self._dispatch()
 
-    def send(self, event: events.Event) -> None:
+    def send(self, event: events.Event, *, is_input: bool = False) -> None:
         if self.closed:
             return
         try:
@@ -123,7 +123,9 @@ class HttpConnection:
                     self.transport.write(command.data)
                 else:
                     self._execute(command)
-            if self._http1 and (self._is_over_limit or self._http1.unread_size > HEAD_LIMIT):
+            if self._http1 and (
+                self._is_over_limit or (is_input and self._http1.unread_size > HEAD_LIMIT)
+            ):
                 self._check_buffer(self._http1)
         except Exception as error:
             self.fault = f"HTTP could not be relayed: {error!r}"
@@ -132,7 +134,7 @@ class HttpConnection:
             self._dispatch()
 
     def received(self, data: bytes) -> None:
-        self.send(events.DataReceived(self._layer.conn, data))
+        self.send(events.DataReceived(self._layer.conn, data), is_input=True)
         if self.transport.full and not self.closed:
             self.transport.pause("backlog", self.transport.backlog > BACKLOG_LIMIT)
         if self.http2:  # The data may have opened a window.

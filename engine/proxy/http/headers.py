@@ -1,14 +1,14 @@
 """Checks the head of a request, and makes the changes that a head needs on its way through."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...policy.hosts import split_destination
 from ...policy.rules import Rule, RuleTarget
 from ...util.errors import CrenelError
 from ..origin import Origin, Refusal
 from ..upstream_proxy import UpstreamProxy
-from .mitm_adapter import http, validate_headers
+from .mitm_adapter import by_name, http, validate_headers
 
 _METHOD = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # Servers differ on whether a path ends at `#`, so a rule could not be matched against it.
@@ -24,15 +24,15 @@ _IDEMPOTENT = {b"GET", b"HEAD", b"OPTIONS"}
 NO_BODY = (204, 304)
 
 
-def values(message: http.Message, name: bytes) -> list[bytes]:
-    """Returns each value of the header `name`, which is in lower case. This is several times faster
-    than a look-up in `message.headers`."""
-    return [value for key, value in message.data.headers.fields if key.lower() == name]
+def values(message: http.Message, name: bytes) -> Sequence[bytes]:
+    """Returns each value of the header `name`, which is in lower case."""
+    return by_name(message.data.headers).get(name, ())
 
 
 def remove(message: http.Message, *names: bytes) -> None:
     headers = message.data.headers
-    headers.fields = tuple([field for field in headers.fields if field[0].lower() not in names])
+    if not by_name(headers).keys().isdisjoint(names):
+        headers.fields = tuple([field for field in headers.fields if field[0].lower() not in names])
 
 
 def copy_of[M: http.Message](message: M) -> M:
@@ -46,7 +46,7 @@ def copy_of[M: http.Message](message: M) -> M:
 def kept_alive(request: http.Request) -> http.Request | None:
     """Returns a copy without `Connection: close`, if the request has that. The header is about the
     client's own connection (RFC 9110, section 7.6.1), so the server's can serve the next client."""
-    if not request.is_http11 or values(request, b"connection") != [b"close"]:
+    if values(request, b"connection") != [b"close"] or not request.is_http11:
         return None
     is_signed = b"connection" in b"".join(values(request, b"authorization"))
     if is_signed or values(request, b"upgrade"):
@@ -80,16 +80,17 @@ def restore_name(request: http.Request, target: Origin, name_of: Callable[[str],
 
     No server knows that address. Programs that look a name up themselves send it all the same.
     """
-
-    def restored(claim: bytes) -> bytes:
-        host, colon, port = claim.partition(b":")
-        is_made_up = host[:1].isdigit() and name_of(host.decode("latin-1")) == target.host
-        return target.host.encode() + colon + port if is_made_up else claim
-
     data = request.data
-    data.authority = restored(data.authority)
-    if len(hosts := values(request, b"host")) == 1 and (host := restored(hosts[0])) != hosts[0]:
-        request.headers[b"host"] = host
+    if data.authority[:1].isdigit():
+        data.authority = _restored(data.authority, target, name_of)
+    if len(hosts := values(request, b"host")) == 1 and hosts[0][:1].isdigit():
+        request.headers[b"host"] = _restored(hosts[0], target, name_of)
+
+
+def _restored(claim: bytes, target: Origin, name_of: Callable[[str], str]) -> bytes:
+    host, colon, port = claim.partition(b":")
+    is_made_up = name_of(host.decode("latin-1")) == target.host
+    return target.host.encode() + colon + port if is_made_up else claim
 
 
 def check(
@@ -143,7 +144,7 @@ def address(request: http.Request, target: Origin) -> None:
     """Rewrites a checked request for the server itself: no proxy headers, no upgrade to HTTP."""
     data = request.data
     remove(request, b"proxy-authorization", b"proxy-connection")
-    if any(map(_CARRIES_HTTP.search, values(request, b"upgrade"))):
+    if (offers := values(request, b"upgrade")) and any(map(_CARRIES_HTTP.search, offers)):
         remove(request, b"upgrade", b"http2-settings", b"connection")
     data.scheme = target.scheme.encode()
     if not request.is_http2:

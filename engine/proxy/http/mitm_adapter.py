@@ -65,29 +65,38 @@ __all__ = [
 ]
 
 
-def _init_headers(
-    self: http.Headers, fields: Iterable[tuple[bytes, bytes]] = (), **named: str
-) -> None:
-    self.fields = tuple(fields)
+def by_name(headers: Any) -> dict[bytes, list[bytes]]:
+    """Returns the values of `http.Headers` by their lower-case names. Do not change the result.
+
+    It is kept until the fields change: they are a tuple, so every change replaces them.
+    """
+    if headers.indexed is not headers.fields:
+        index: dict[bytes, list[bytes]] = {}
+        for name, value in headers.fields:
+            index.setdefault(name.lower(), []).append(value)
+        headers.indexed, headers.index = headers.fields, index
+    return headers.index
+
+
+def _init_headers(self: Any, fields: Iterable[tuple[bytes, bytes]] = (), **named: str) -> None:
+    self.fields, self.indexed, self.index = tuple(fields), None, None
     for name, value in named.items():
         self[name.replace("_", "-")] = value
 
 
-def _get_header(self: http.Headers, key: str | bytes, default: object = None) -> Any:
-    name, found = (key.encode() if isinstance(key, str) else key).lower(), None
-    size = len(name)
-    for other, value in self.fields:
-        if len(other) == size and other.lower() == name:
-            found = value if found is None else found + b", " + value
-    return default if found is None else found.decode("utf-8", "surrogateescape")
+def _get_header(self: Any, key: str | bytes, default: object = None) -> Any:
+    index = self.index if self.indexed is self.fields else by_name(self)
+    found = index.get((key.encode() if isinstance(key, str) else key).lower())
+    return b", ".join(found).decode("utf-8", "surrogateescape") if found else default
 
 
 def _has_header(self: http.Headers, key: str | bytes) -> bool:
-    return _get_header(self, key) is not None
+    return (key.encode() if isinstance(key, str) else key).lower() in by_name(self)
 
 
 # mitmproxy checks the type of each field and header of a message, and looks a header up through
-# eight calls and an exception. A small request has about twenty such look-ups.
+# eight calls and an exception. A small request has about twenty such look-ups, and would cost the
+# supervisor over a third more CPU time.
 http.MessageData.__post_init__ = lambda self: None
 for _name, _method in (
     ("__init__", _init_headers),

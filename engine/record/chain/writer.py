@@ -46,6 +46,7 @@ class ChainWriter:
         self._head = format.origin(run_id, public_key, format.VERSION)
         self._seq = 0
         self._ends: dict[str, tuple[int, int]] = {}
+        self._unhashed: list[tuple[str, str, str, str, bytes, str]] = []
         self._pending: list[ChainEntry] = []
         self._signed = Attestation(0, "", 0, "", "")
         # The first commit starts a sync: the files exist by then, so their names go with it.
@@ -57,6 +58,7 @@ class ChainWriter:
         header = format.ChainHeader(run_id, public_key, self._salt, bound.decode())
         self._database.execute("INSERT INTO run VALUES (?, ?, ?, ?)", header)
         self.cover("run", "record opened", format.BINDING, bound)
+        self._link()
         self._sign(format.CHECKPOINT, self._seq, self._head)
         # From here on, SQLite syncs around each folding of its log, as it must to stay whole.
         self._database.execute("PRAGMA synchronous = NORMAL")
@@ -65,22 +67,11 @@ class ChainWriter:
         self, type: str, summary: str, file: str, data: bytes, host: str | None = None
     ) -> None:
         """Adds an entry for the next `data` of `file`. It stays in memory until `commit`."""
-        start, line = self._ends.get(file, (0, 1))
-        size, lines = len(data), data.count(b"\n")
-        summary = escape_controls(summary[:SUMMARY_LIMIT])
-        digest = format.digest(format.salt_for(file, self._salt), data)
-        host = escape_controls((host or "")[:SUMMARY_LIMIT])
-        about = (self._seq + 1, timestamp(), type, host, summary)
-        fields = (*about, file, start, size, line, lines, digest)
-        summary_digest = format.digest(self._salt, summary.encode())
-        self._head = format.entry_hash(self._head, ChainEntry(*fields, ""), summary_digest)
-        self._pending.append(ChainEntry(*fields, self._head))
-        self._ends[file] = (start + size, line + lines)
-        self._seq += 1
-        self._unsynced += size
+        self._unhashed.append((timestamp(), type, summary, file, data, host or ""))
 
     def commit(self) -> None:
         """Stores the entries. The bytes that they cover must be in their files by now."""
+        self._link()
         if self._pending:
             self._store(None)
         if self._unsynced >= SYNC_STEP:
@@ -109,6 +100,7 @@ class ChainWriter:
         """Covers the final `metadata.json`, which must be in place, then signs and closes."""
         self._disk.sync().result()
         self.cover("run", "record sealed", METADATA, metadata)
+        self._link()
         self._sign(format.SEAL, self._seq, self._head)
         self.close()
 
@@ -118,6 +110,23 @@ class ChainWriter:
             self._closed = True
             with closing(self._disk), closing(self._database), suppress(sqlite3.Error, OSError):
                 self._fold_log()
+
+    def _link(self) -> None:
+        """Hashes what has been covered. In one batch, each entry takes about half as long."""
+        for time, type, summary, file, data, host in self._unhashed:
+            start, line = self._ends.get(file, (0, 1))
+            size, lines = len(data), data.count(b"\n")
+            summary = escape_controls(summary[:SUMMARY_LIMIT])
+            digest = format.digest(format.salt_for(file, self._salt), data)
+            about = (self._seq + 1, time, type, escape_controls(host[:SUMMARY_LIMIT]), summary)
+            fields = (*about, file, start, size, line, lines, digest)
+            summary_digest = format.digest(self._salt, summary.encode())
+            self._head = format.entry_hash(self._head, ChainEntry(*fields, ""), summary_digest)
+            self._pending.append(ChainEntry(*fields, self._head))
+            self._ends[file] = (start + size, line + lines)
+            self._seq += 1
+            self._unsynced += size
+        self._unhashed.clear()
 
     def _sign(self, kind: str, seq: int, head: str) -> None:
         unsigned = Attestation(self._signed.number + 1, kind, seq, timestamp(), "")

@@ -100,14 +100,16 @@ class Redactor:
             is_text = {*map(type, items)} == {str}
             return self._commands[items].copy() if is_text else self._command(items)
         if isinstance(value, (dict, Mapping)):
-            redacted: dict[str, Any] = {}
-            for key, item in cast("Mapping[object, object]", value).items():
-                name = self._texts[key := str(key)]
-                redacted[name] = (
-                    self._members[key, item] if isinstance(item, str) else self.value(item)
-                )
-            return redacted
+            return self.members(cast("Mapping[object, object]", value))
         return self._decoded(value) if isinstance(value, bytes) else self.text(str(value))
+
+    def members(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
+        """Is `value` for a mapping."""
+        redacted: dict[str, Any] = {}
+        for key, item in mapping.items():
+            name = self._texts[key := str(key)]
+            redacted[name] = self._members[key, item] if isinstance(item, str) else self.value(item)
+        return redacted
 
     def _forget(self) -> None:
         """Drops the earlier results, which may show a secret that was not known then."""

@@ -49,6 +49,12 @@ def test_adding_rules_leaves_the_policy_as_it_was():
     assert (before.decide(http()).action, after.decide(http()).action) == ("unlisted", "allow")
 
 
+def test_an_earlier_verdict_never_stands_for_another_path_or_method():
+    rules = policy("net allow_http *.test", "net deny a.test /admin/**", "net deny b.test DELETE")
+    asked = [http(path="/"), http(path="/admin/x"), http("b.test"), http("b.test", method="DELETE")]
+    assert [rules.decide(each).action for each in asked * 2] == ["allow", "deny"] * 4
+
+
 def test_each_kind_of_allow_rule_covers_its_own_kind():
     rules = policy("net allow_tcp a.test:443", "net allow_http b.test", "net allow_private c.test")
     assert rules.decide(tcp("a.test:443")).action == "allow"

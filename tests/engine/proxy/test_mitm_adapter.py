@@ -103,6 +103,9 @@ def test_headers_are_looked_up_as_mitmproxy_would():
         assert headers.get(name, 0) == Mapping.get(headers, name, 0)
         assert (name in headers) == Mapping.__contains__(headers, name)
     assert headers["content-type"] == "text/html"
+    del headers["a"]
+    headers.add("b", "3")
+    assert ("a" in headers, headers.get("b")) == (False, "3")
 
 
 def test_the_check_that_the_adapter_turns_off_still_exists():
