@@ -59,6 +59,9 @@ class Attributor:
         self.file_system = FileSystem.of(Path(pending.root))
         self.undone: set[tuple[str, FileState | None]] = set()
         """The paths and states that an undo or redo has lately written."""
+        self.moved_on: set[str] = set()
+        """The new files that left their paths during `attribute`, before their age was known.
+        The checkpoint must not take them in, so that the next one finds them as new."""
         self._history, self._pending, self._store = history, pending, store
         self._sandboxes, self._own = sandboxes, rules.Activity(None)
         self._users: rules.Activity | None = None
@@ -104,12 +107,16 @@ class Attributor:
         if real:
             self.undone = self._history.recent_undo_writes()
         files: list[FileChange] = []
+        self.moved_on = set()
         for each, by in zip(real, authors, strict=True):
+            if not (aged := finder.with_past(each)):
+                self.moved_on.add(each.path)
+                continue
             change = each.change()
             if (each.path, change.new) in self.undone or not self._is_reachable(each.path):
                 by = "outside"
-            elif by != "outside" and not each.old:
-                change = finder.with_past(each).change()
+            elif by != "outside":
+                change = aged.change()
             if change.old != change.new:
                 files.append(change._replace(by=by))
         return files
@@ -162,10 +169,11 @@ class _EvidenceFinder:
             maybe_dirty,
         )
 
-    def with_past(self, change: Difference) -> Difference:
+    def with_past(self, change: Difference) -> Difference | None:
         """Gives an old state to a file that is older than the run, yet new to its checkpoints.
 
         It comes from a folder that is left out or was closed, and undo must not remove it.
+        Returns None if the file is no longer there to be asked its age.
         """
         path, old, new, found = change
         if old or not (new and found and new[INODE] and self._file_system.is_local):
@@ -177,8 +185,9 @@ class _EvidenceFinder:
         ):
             return change
         began = self._pending.began - LAG
-        made_by = self._birth(path, found) or found.st_ctime + _COARSEST
-        if new[CONTENT] in self._old_contents or made_by > began:
+        if not (born := self._birth(path, found)) and self._has_left(path, found):
+            return None
+        if new[CONTENT] in self._old_contents or (born or found.st_ctime + _COARSEST) > began:
             return change
         if new[INODE] in self._inodes:  # It was moved during the scan, which saw it twice.
             return change
@@ -197,7 +206,7 @@ class _EvidenceFinder:
         self, change: Difference, before: CachedState | None, maybe_dirty: bool
     ) -> bool:
         """Returns whether the change must have taken a write that the counters would show."""
-        path, _, new, found = change
+        path, old, new, found = change
         if not (new and found and new[SIZE]) or found.st_nlink > 1:
             return False
         if self._file_system.may_clone and (is_unread(new) or new[CONTENT] in self._contents):
@@ -205,6 +214,8 @@ class _EvidenceFinder:
         if before is None:
             born = self._birth(path, found)
             if born and born < self._pending.since - _RENAMED_WITHIN:  # It was moved here.
+                return False
+            if born and born < self._pending.began - LAG and not old:  # As from a left-out folder.
                 return False
         elif before[SIZE] == new[SIZE] and (maybe_dirty or not self._file_system.counts_pages):
             return False  # A write through a mapping then moves no counter.
@@ -228,6 +239,12 @@ class _EvidenceFinder:
         mask, inode, seconds, nanoseconds = _STATX.unpack(result)
         is_known = mask & _BIRTH and inode == found.st_ino
         return (seconds * 10**9 + nanoseconds) / 1e9 if is_known else None
+
+    def _has_left(self, path: str, found: os.stat_result) -> bool:
+        try:
+            return os.lstat(f"{self._pending.root}/{path}").st_ino != found.st_ino
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
 
     @cached_property
     def _inodes(self) -> set[int]:

@@ -81,7 +81,8 @@ class Checkpointer:
             with self._storing(differences) as differences:
                 files = self._attributor.attribute(differences, expected, bool(tool_calls))
                 changes = Changes(files, self.git_changes, self._worth_naming(left_out))
-                self._record(changes, tool_calls, differences)
+                seen = [each for each in differences if each.path not in self._attributor.moved_on]
+                self._record(changes, tool_calls, seen)
         self.git_changes, pending.windows, pending.since = [], {}, began
         return changes
 

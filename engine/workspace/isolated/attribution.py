@@ -28,6 +28,7 @@ class CopyAttributor(Attributor):
             self.undone = self._history.recent_undo_writes()
         shared = [each for each in differences if self.came_through_exec(each.path)]
         inferred = super().attribute(shared, expected, in_tool_call) if shared else []
+        self.moved_on = set()  # A copy's files need no age, so all of them are taken in.
         authors: dict[str, Author] = {each.path: each.by for each in inferred}
         return [
             each._replace(by="outside")

@@ -1,6 +1,7 @@
 """Who changed a file: in real sandboxes, and from the evidence alone."""
 
 import asyncio
+import math
 import os
 import sys
 import time
@@ -11,6 +12,7 @@ import pytest
 from crenel.engine.guest.counters import DIRTIED, RAN, WROTE
 from crenel.engine.guest.protocol import Work
 from crenel.engine.supervisor import work_log
+from crenel.engine.workspace.attribution.attributor import Attributor
 from crenel.engine.workspace.attribution.rules import (
     STEADY,
     Activity,
@@ -18,8 +20,12 @@ from crenel.engine.workspace.attribution.rules import (
     FileSystem,
     attribute,
 )
+from crenel.engine.workspace.checkpoints.changes import LAG
+from crenel.engine.workspace.checkpoints.checkpointer import Checkpointer
 from crenel.engine.workspace.checkpoints.history import History
-from crenel.engine.workspace.checkpoints.store import FILE_LIMIT
+from crenel.engine.workspace.checkpoints.large_files import LargeFiles
+from crenel.engine.workspace.checkpoints.snapshot import ChangedPaths, Snapshot
+from crenel.engine.workspace.checkpoints.store import FILE_LIMIT, Store
 from support.backends import PYTHON_MOUNTS
 from support.checkpoints import changed, one_backend, only_run, put
 from support.fixtures import eventually
@@ -172,6 +178,40 @@ def test_the_users_work_beside_a_command_that_polls(running, crenel, workspace):
     assert "--keep-unknown" in crenel("undo", "--dry-run").stderr
     assert crenel("undo", "-y", "--keep-unknown").returncode == 0
     assert sorted(os.listdir(workspace)) == ["download", "shortened"]
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "it moves on"])
+def test_an_edited_file_from_a_left_out_folder_is_the_commands_and_not_new(
+    workspace, tmp_path, meanwhile
+):
+    if not FileSystem.of(workspace).counts_pages:
+        pytest.skip("needs a file system with birth times")
+    put(workspace, "data/file")
+    time.sleep(3 * LAG)
+    (history := History("run")).create(workspace)
+    store, snapshot = Store(), Snapshot(workspace, tmp_path / "none", ["data"])
+    pending = ChangedPaths(workspace, snapshot, time.time())
+    moves = [("first", "second")] * (meanwhile == "it moves on")
+
+    def others(_):
+        """Is asked after a checkpoint has found a file, and before it knows the file's age."""
+        while moves:
+            os.rename(*(workspace / name for name in moves.pop()))
+        return []
+
+    # The file's page is still dirty, so the edit dirties none.
+    own = Activity([(0, math.inf, WROTE)])
+    sandboxes = SimpleNamespace(own=lambda _: own, users=lambda _: Activity(()), others=others)
+    attributor = Attributor(history, pending, store, sandboxes, ())
+    parts = LargeFiles(workspace, store, ()), 1 << 30, attributor, lambda _: None
+    checkpointer = Checkpointer(history, pending, store, *parts)
+    (workspace / "data/file").rename(workspace / "first")
+    with (workspace / "first").open("a") as file:
+        file.write("more\n")
+    steps = [checkpointer.take([], (), everything=True, expected=True) for _ in range(2)]
+    (change,) = (each for step in steps for each in step.files if not each.is_of_folder)
+    assert (workspace / change.path).exists()
+    assert (change.verb, change.by == "outside") == ("changed", False)
 
 
 def author(level, evidence, *, others=(), file_system=EXT4, expected=True):

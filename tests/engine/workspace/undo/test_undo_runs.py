@@ -154,7 +154,8 @@ def test_what_comes_out_of_a_folder_that_is_left_out_is_never_removed(sandboxed,
     if not FileSystem.of(workspace).counts_pages:
         pytest.skip("needs a file system with birth times")
     put(workspace, "data/a", "data/b", "data/c", "source")
-    script = "mv data/b b; mv data moved; echo more >>moved/c; touch moved/new; mv source renamed"
+    # The edit comes before the move, or a checkpoint between the two would save the old content.
+    script = "mv data/b b; echo more >>data/c; mv data moved; touch moved/new; mv source renamed"
     assert "cannot be undone: data/, moved/c" in sandboxed(script, "--leave-out=data").stderr
     succeeded(cli("undo", "-y"))
     assert sorted(tree(workspace)) == ["b", "moved", "moved/a", "moved/c", "source"]
