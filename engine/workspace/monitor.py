@@ -219,6 +219,11 @@ class Monitor:
                 self._heard_until = asked_at
             if awaited in ready or time.monotonic() >= deadline:
                 return awaited in ready
+            # This comes right after the look for a message, which may say that a tool call is open.
+            if time.monotonic() >= self._schedule.due(tool_is_open=bool(self._open_tools)):
+                if self._replica:
+                    self._replica.pull()
+                self._checkpoint(self._open_tools)
 
     def _do_what_is_due(self) -> float:
         """Does the periodic work whose time has come, and returns when more is due."""
@@ -238,10 +243,6 @@ class Monitor:
             fresh, self._fresh, self._outside_at = self._fresh, set(), math.inf
             with self._tried_again_later():
                 checkpointer.take_outside(fresh)
-        if time.monotonic() >= self._schedule.due(tool_is_open=bool(self._open_tools)):
-            if self._replica:
-                self._replica.pull()
-            self._checkpoint(self._open_tools)
         step_at = self._schedule.due(tool_is_open=bool(self._open_tools))
         pull_at = self._replica.due() if self._replica else math.inf
         periodic = self._read_at, self._sample_at, self._sync_at, self._poll_at, self._outside_at
