@@ -31,7 +31,7 @@ def test_undo_and_redo_work_after_gc(start, repository):
     before, session = without_work_tree(repository), start(repository)
     session.inside(RUN)
     after = without_work_tree(repository)
-    assert subjects(repository, "--all") == ["new", "first"]
+    assert subjects(repository, "--all", "--topo-order") == ["new", "first"]
     for changes, expected in ((backwards(session.changes), before), (session.changes, after)):
         shell("git reflog expire --expire=now HEAD main; git gc -q --prune=now", repository)
         assert revert.conflicts(changes) == []
