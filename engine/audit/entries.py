@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -168,15 +169,19 @@ def _match(run: StoredRun, entry: ChainEntry, text: str) -> str | None:
 
 def _may_hold(payload: str, text: str) -> bool:
     """Returns whether stored lines hold the text's longest word, and so are worth parsing."""
-    word = max(text.split(), key=len, default="")
-    return orjson.dumps(word).decode()[1:-1] in payload.casefold()
+    return _stored_word(text) in payload.casefold()
+
+
+@lru_cache(1)
+def _stored_word(text: str) -> str:
+    return orjson.dumps(max(text.split(), key=len, default="")).decode()[1:-1]
 
 
 def _said(payload: bytes, text: str) -> str | None:
     """Returns who said the text, and the words around it. Any white space matches any other."""
-    wanted = " ".join(text.split())
     if not _may_hold(payload.decode(errors="replace"), text):
         return None
+    wanted = " ".join(text.split())
     for message in conversation.parse(payload):
         for part in message["parts"]:
             said = " ".join(" ".join(conversation.texts_of(part)).split())

@@ -7,7 +7,7 @@ import os
 import sqlite3
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
@@ -20,6 +20,8 @@ from .report import DamagedRecord
 
 # Rows per query. Each query is a read transaction of its own, so none holds the writer up.
 BATCH = 500
+# The first query asks for fewer, since many readers want only a row or two.
+_FIRST_BATCH = 20
 # Many times the longest row of a chain; bounds the memory that a forged batch can take.
 ROW_LIMIT = 32 * 1024
 # SQLite keeps all but its first page in its log, until it first folds that in.
@@ -68,8 +70,8 @@ class StoredRun:
         """Yields entries. `where` is the caller's own SQL, with a `?` for each of `values`."""
         order = "DESC" if backwards else "ASC"
         query = f"SELECT * FROM entries WHERE {where} AND seq BETWEEN ? AND ? ORDER BY seq {order}"
-        for row in self._rows(query, values, first, min(last, self.last_seq), backwards):
-            yield typed(ChainEntry, row)
+        rows = self._rows(query, values, first, min(last, self.last_seq), backwards)
+        return map(partial(typed, ChainEntry), rows)
 
     def attestations(self, first: int = FIRST, min_seq: int | None = None) -> Iterator[Attestation]:
         query = (
@@ -117,16 +119,18 @@ class StoredRun:
     def _rows(
         self, query: str, values: Sequence[object], first: int, last: int, backwards: bool
     ) -> Iterator[tuple[Any, ...]]:
+        size = min(_FIRST_BATCH, BATCH)
         while first <= last:
-            cursor = self._connection.execute(f"{query} LIMIT {BATCH}", [*values, first, last])
+            cursor = self._connection.execute(f"{query} LIMIT {size}", [*values, first, last])
             rows = cursor.fetchall()
             yield from rows
-            if len(rows) < BATCH:
+            if len(rows) < size:
                 return
             key = rows[-1][0]
             if not first <= key <= last:
                 raise DamagedRecord("chain", f"{DATABASE} is corrupt: its rows are out of order")
             first, last = (first, key - 1) if backwards else (key + 1, last)
+            size = BATCH
 
     def _check_schema(self) -> None:
         schema = self._connection.execute("SELECT sql FROM sqlite_master LIMIT 9").fetchall()

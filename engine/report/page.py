@@ -20,7 +20,7 @@ from ..record.schema import ConversationMessage
 from ..transcript.transcript import ToolUse, Transcript, TranscriptEntry
 from ..transcript.wording import attachment_label, input_text, safe_lines, speaker
 from ..util.disk_usage import size
-from ..util.text import counted, plain_lines
+from ..util.text import counted, plain_text
 from ..workspace.diff.lines import DiffLine
 from .run_report import RunReport
 
@@ -85,7 +85,7 @@ def _turns(transcript: Transcript) -> list[Turn]:
 
 def _visible(value: object) -> object:
     """Spells out the controls in a text, such as those that would reverse what follows."""
-    if isinstance(value, Markup) or not isinstance(value, str):
+    if not isinstance(value, str) or value.isprintable() or isinstance(value, Markup):
         return value
     return "\n".join(safe_lines(value))
 
@@ -103,7 +103,7 @@ class _Excerpts(NamedTuple):
         return text
 
     def output(self, text: str) -> str:
-        return "\n".join(plain_lines(self.text(text).split("\n")))
+        return plain_text(self.text(text))
 
     def lines(self, lines: list[DiffLine]) -> Iterator[DiffLine]:
         room = self.limit

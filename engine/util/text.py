@@ -10,7 +10,10 @@ from .patterns import lazy_pattern
 _ACTIVE = lazy_pattern(
     "[\x00-\x1f\x7f-\x9f\ud800-\udfff\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
 )
-_COLOUR = lazy_pattern(r"(\x1b\[[0-9;:]{0,64}m)")
+_SGR = r"\x1b\[[0-9;:]{0,64}+m"
+_COLOUR = lazy_pattern(f"({_SGR})")
+# A colour, its text and the colour that ends it. One match costs less than two.
+_COLOURED = lazy_pattern(f"{_SGR}([^\x1b]*+)(?:{_SGR}|)")
 # ECMA-48: a control sequence, a control string with its terminator, or a short escape.
 _SEQUENCE = lazy_pattern(
     r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[\]PX^_][^\x07\x1b]*+(?:\x07|\x1b\\)|[()][0B]|[78=>])"
@@ -64,14 +67,13 @@ def plain_line(text: str) -> str:
     return bare if bare.isprintable() else _COLOUR.sub("", console_line(text))
 
 
-def plain_lines(lines: list[str]) -> list[str]:
-    """Returns `plain_line` of each line, but takes the colour out of all of them at once."""
-    bare = _COLOUR.sub("", "\n".join(lines))
-    parts = bare.split("\n")
+def plain_text(text: str) -> str:
+    """Applies `plain_line` to each line of a text, but takes the colour out of all at once."""
+    bare = "".join(_COLOURED.split(text))
     unusual = bare.encode(errors="surrogatepass").translate(None, _PLAIN_ASCII)
-    if len(parts) == len(lines) and unusual.decode(errors="surrogatepass").isprintable():
-        return parts
-    return list(map(plain_line, lines))
+    if unusual.decode(errors="surrogatepass").isprintable():
+        return bare
+    return "\n".join(map(plain_line, text.split("\n")))
 
 
 def without_sequences(text: str) -> str:

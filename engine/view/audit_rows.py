@@ -100,10 +100,13 @@ class MatchingEntries(Entries):
         return bool(newer or older)
 
     def _between(self, after: int, before: int) -> list[int]:
-        found = entries.scan(self._folder, self._wanted, after=after, before=before)
-        return [
-            each.seq for each, text, _ in found if self._text.matches(f"{text} {each.host}", {})
-        ]
+        found = [*entries.scan(self._folder, self._wanted, after=after, before=before)]
+        kept = self._text.select(
+            len(found),
+            lambda: [f"{text} {each.host}" for each, text, _ in found],
+            lambda _: [None] * len(found),
+        )
+        return [found[index].entry.seq for index in kept]
 
 
 def _filter(query: RowFilter) -> entries.Filter:

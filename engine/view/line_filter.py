@@ -12,11 +12,11 @@ from typing import Any
 import orjson
 
 from ..record.schema import DAMAGE, EVENTS, LOGS
-from ..util.text import plain_lines
+from ..util.text import plain_text
 from .rows import RowFilter
 
-# The text of a console line, with JSON's escapes. A quote within it has a backslash before it.
-_PRINTED = re.compile(r',"line":"(.*)"(?:,"screen":true)?}')
+# What lies between the texts of two console lines. The time and the stream take 57 characters.
+_BETWEEN = re.compile(r'"(?:,"screen":true|)}\n(?:(?s:.{57}).*?,"line":"|\Z)')
 
 
 def matching(file: str, block: bytes, count: int, query: RowFilter) -> Sequence[int]:
@@ -50,10 +50,11 @@ class _Columns:
     def texts(self) -> list[str]:
         if self._file != LOGS:
             return list(map(_event_text if self._file == EVENTS else _request_text, self._values))
-        texts: list[str] = self._one_for_each(_PRINTED.findall(self._block.decode()))
+        texts = self._one_for_each(_BETWEEN.split('"}\n' + self._block.decode())[1:-1])
         if b"\\" not in self._block:
             return texts
-        return plain_lines(self._one_for_each(orjson.loads('["' + '","'.join(texts) + '"]')))
+        shown = plain_text(orjson.loads('"' + "\\n".join(texts) + '"'))
+        return self._one_for_each(shown.split("\n"))
 
     def facets(self, name: str) -> list[Hashable]:
         if (self._file, name) == (LOGS, "level"):

@@ -61,7 +61,7 @@ class RowFilter:
                 fitting = {each for each in set(column) if _holds(name, value, each) == wanted}
                 kept = [index for index in kept if column[index] in fitting]
         if kept and (self.words or self.without):
-            lowered = list(map(str.lower, texts()))
+            lowered = [text.lower() for text in texts()]
             for word in self.words:
                 kept = [index for index in kept if word in lowered[index]]
             for word in self.without:

@@ -5,7 +5,7 @@ its depth, however many there are, so a live tree is never rebuilt.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
@@ -80,10 +80,13 @@ class SpanTree:
         """Puts a node, with all below it, under `parent` or at the top level."""
         node.parent = parent = parent.ancestry()[:DEPTH_LIMIT][-1] if parent else self._root
         parent.children = parent.children or []
-        insort(parent.children, node, key=_start)
+        if parent.children and node.start < parent.children[-1].start:
+            insort(parent.children, node, key=_start)
+        else:
+            parent.children.append(node)
         if _grow(parent, node.rows):
             at = self.number_of(node)
-            self.rows[at:at] = node, *_visible_under(node)
+            self.rows[at:at] = (node, *_visible_under(node)) if node.children else (node,)
 
     def detach(self, node: Node) -> None:
         if (parent := node.parent) and parent.children:
@@ -180,10 +183,17 @@ class Spans(Listed[Node]):
             span = self._prices.found.popleft()
             self._priced[span["span_id"]] = span
         offset, data = self._file.newer()
-        for line in BytesIO(data):
-            with suppress(*DAMAGE):
-                self._add(orjson.loads(line), offset)
-            offset += len(line)
+        read = [*self._parsed(data, offset)]
+        wanted = {*_matching([span for span, _, _ in read], self._query)}
+        for index, (span, start, offset) in enumerate(read):
+            try:
+                if node := self._nodes.get(span["span_id"]):
+                    node.offset = offset
+                elif index in wanted:
+                    parent = None if self._query else self._place_of(span)
+                    self._nodes[span["span_id"]] = self.tree.add(start, offset, parent)
+            except DAMAGE:
+                pass
         return bool(data)
 
     def is_behind(self) -> bool:
@@ -203,7 +213,7 @@ class Spans(Listed[Node]):
         self.steps = steps
 
     def matches(self, row: Node, query: RowFilter) -> bool:
-        return not row.chores_of and _matches(self.span(row), query)
+        return not row.chores_of and bool(_matching([self.span(row)], query))
 
     def bookmark(self, number: int) -> Callable[[], int]:
         if number not in self.numbers:
@@ -220,16 +230,21 @@ class Spans(Listed[Node]):
         self._file.close()
         self.folding.close()
 
-    def _add(self, span: Span, offset: int) -> None:
-        start = epoch(span["start"])
-        self._prices.note(span)
-        self.start = min(self.start, start)
-        self.end = max(self.end, start + (span["duration_ms"] or 0) / 1000)
-        if node := self._nodes.get(span["span_id"]):
-            node.offset = offset
-        elif not self._query or _matches(span, self._query):
-            parent = None if self._query else self._place_of(span)
-            self._nodes[span["span_id"]] = self.tree.add(start, offset, parent)
+    def _parsed(self, block: bytes, offset: int) -> Iterator[tuple[Span, float, int]]:
+        """Yields each span with its start and offset, and widens the time axis to hold it."""
+        for line in BytesIO(block):
+            try:
+                span: Span = orjson.loads(line)
+                start = epoch(span["start"])
+                self._prices.note(span)
+                if start < self.start:
+                    self.start = start
+                if (end := start + (span["duration_ms"] or 0) / 1000) > self.end:
+                    self.end = end
+                yield span, start, offset
+            except DAMAGE:  # `suppress` would add a twentieth to the time.
+                pass
+            offset += len(line)
 
     def _place_of(self, span: Span) -> Node | None:
         """Returns the node that a span belongs under: its parent's, or that of the housekeeping."""
@@ -251,6 +266,14 @@ class Spans(Listed[Node]):
                 old.parent = None
 
 
-def _matches(span: Span, query: RowFilter) -> bool:
-    facets = {"status": span["status"], "zone": span.get("zone")}
-    return query.matches(span_line(span, live=True), facets)
+def _matching(spans: Sequence[Span], query: RowFilter) -> Sequence[int]:
+    """Returns the indexes of the spans that match. One too damaged to be tested does not."""
+    try:
+        return query.select(
+            len(spans),
+            lambda: [span_line(span, live=True) for span in spans],
+            lambda name: [span.get(name) for span in spans],
+        )
+    except DAMAGE:
+        alone = enumerate(spans) if len(spans) > 1 else ()
+        return [index for index, span in alone if _matching([span], query)]

@@ -19,7 +19,7 @@ from .painted_list import PaintedList
 from .viewport import ListEnd, Viewport
 
 # While reading goes on, the screen is brought up to date this often.
-REPAINT_SECONDS = 0.15
+REPAINT_SECONDS = 0.25
 WHEEL_ROWS = 3
 
 UNREADABLE = (OSError, CrenelError)

@@ -3,6 +3,7 @@
 Stored runs depend on every byte of this. A change needs a new VERSION beside the old one.
 """
 
+from functools import cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -81,6 +82,7 @@ class Attestation(NamedTuple):
     signature: str
 
 
+@cache
 def files(version: int) -> tuple[str, ...]:
     """Returns the files that a record of that version signs."""
     return (*streams(version), METADATA)

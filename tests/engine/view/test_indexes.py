@@ -12,13 +12,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from crenel.engine.record import line_file
+from crenel.engine.record.runs import find
 from crenel.engine.record.schema import EVENTS, LOGS
 from crenel.engine.util.clock import timestamp
 from crenel.engine.util.text import plain_line
 from crenel.engine.view.audit_rows import Entries, MatchingEntries
 from crenel.engine.view.lines import LineIndex
 from crenel.engine.view.rows import RowFilter, parse_filter
-from crenel.engine.view.span_rows import DEPTH_LIMIT, SpanTree
+from crenel.engine.view.span_rows import DEPTH_LIMIT, Spans, SpanTree
 from crenel.widgets.controls.viewport import Viewport
 from support.records import exchange, start_run
 
@@ -73,6 +74,7 @@ def test_a_filter_sees_what_a_console_line_shows_and_searches_a_damaged_one(said
     query, stored_lines, wanted = parse_filter(text, ["level", "stream"]), [], []
     for line, on_screen in said:
         value = {"timestamp": timestamp(1), "stream": "stderr" if on_screen else "stdout"}
+        value |= {"zone": "db"} if len(line) % 2 else {}
         value |= {"line": line} | ({"screen": True} if on_screen else {})
         stored_lines.append(orjson.dumps(value) + b"\n")
         level = "warn" if line.rstrip("\t\r") == '{"level":"warn"}' else None
@@ -156,6 +158,21 @@ def test_an_endless_chain_of_processes_stops_getting_deeper():
     for folded in (True, False):
         tree.fold(tree.rows[0], folded)
     assert (len(tree.rows), len(node.ancestry())) == (2000, DEPTH_LIMIT + 1)
+
+
+def test_a_filter_on_spans_passes_over_a_damaged_one_and_lists_each_match_once():
+    recorder = start_run()
+    for number in range(3):
+        span = exchange(path=f"/{number}").span
+        span.attributes = {"url": 7 if number == 1 else f"https://a.test/{number}"}
+        recorder.open_span(span)
+        recorder.end_span(span)
+    recorder.exchange(exchange("b.test"))
+    recorder.close(0, "command")
+    with closing(Spans(find(recorder.run_id), parse_filter("A.test"), None)) as rows:
+        spans = [*map(rows.span, read_all(rows))]
+    assert [span["attributes"]["url"][-1] for span in spans if span["end"]] == ["0", "2"]
+    assert len(spans) == 2
 
 
 def test_audit_entries_are_paged_and_filtered_while_the_run_writes():
