@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 
@@ -22,20 +23,40 @@ def ask_git(folder: Path, *arguments: str, stdin: str = "") -> str | None:
 
 def ignored(workspace: Path, paths: Iterable[str]) -> set[str]:
     """Returns the paths that the user's rules ignore, and that their repository does not track."""
-    from ..git.repositories import enclosing
+    from ..git.repositories import git_dir_of
 
-    by_top: dict[Path, dict[str, str]] = defaultdict(dict)
+    @cache
+    def top_of(folder: str) -> str | None:
+        if os.path.realpath(folder) != folder:  # Git would refuse the whole list for this.
+            return None
+        if git_dir_of(Path(folder)):
+            return folder
+        return None if folder == "/" else top_of(os.path.dirname(folder))
+
+    by_top: dict[str, dict[str, str]] = defaultdict(dict)
     for path in paths:
-        folder = (workspace / path).parent
-        # Git refuses the whole list if one path lies beyond a link.
-        if Path(os.path.realpath(folder)) == folder and (found := enclosing(folder)):
-            by_top[found[0]][f"./{(workspace / path).relative_to(found[0])}"] = path
-    answer: set[str] = set()
-    for top, names in by_top.items():
-        ask = *_own_ignore_rules(workspace, top), "check-ignore", "-z", "--stdin"
-        listing = ask_git(top, *ask, stdin="".join(f"{name}\0" for name in names)) or ""
-        answer.update(names[name] for name in listing.split("\0")[:-1])
-    return answer
+        folder = os.path.dirname(whole := os.path.normpath(f"{workspace}/{path}"))
+        if top := top_of(folder):
+            by_top[top][whole.removeprefix(top).lstrip("/")] = path
+    return {
+        names[name]
+        for top, names in by_top.items()
+        for name in _ignored_in(workspace, Path(top), names)
+    }
+
+
+def _ignored_in(workspace: Path, top: Path, names: Iterable[str]) -> set[str]:
+    """Does as `ignored` for one work tree. Given the index, git would scan it for every name."""
+    ask = *_own_ignore_rules(workspace, top), "check-ignore", "--no-index", "-z", "--stdin"
+    listing = ask_git(top, *ask, stdin="".join(f"./{name}\0" for name in names))
+    if not listing or (index := ask_git(top, "ls-files", "-z")) is None:
+        return set()
+    found = {name.removeprefix("./") for name in listing.split("\0")[:-1]}
+    tracked = set(index.split("\0"))
+    while tracked:
+        found -= tracked
+        tracked = {name.rpartition("/")[0] for name in tracked if name}
+    return found
 
 
 def unignored_files(workspace: Path) -> list[str]:

@@ -59,8 +59,14 @@ def for_paths(changes: list[GitChange], paths: list[Path]) -> list[GitChange]:
     """Returns the changes to index entries at or under some absolute paths."""
     entries = [change for change in changes if change.kind == "index"]
     tops = {git_dir: work_tree_of(Path(git_dir)) for git_dir in {each.git_dir for each in entries}}
-    wanted = tuple(f"{path}/" for path in paths)
-    return [each for each in entries if f"{tops[each.git_dir]}/{each.name}/".startswith(wanted)]
+    wanted = {*map(str, paths)}
+
+    def is_wanted(path: str) -> bool:
+        while path and path not in wanted:
+            path = path.rpartition("/")[0]
+        return bool(path)
+
+    return [each for each in entries if is_wanted(f"{tops[each.git_dir]}/{each.name}")]
 
 
 def by_repository(changes: list[GitChange]) -> dict[Path, list[GitChange]]:

@@ -32,7 +32,8 @@ def target_of(pointer: Path) -> Path | None:
 
 def git_dir_of(work_tree: Path) -> Path | None:
     """Returns the real path of the git directory that a folder's `.git` is or leads to."""
-    dot_git = work_tree / ".git"
+    if not os.path.lexists(dot_git := work_tree / ".git"):
+        return None
     found = dot_git if os.path.isdir(dot_git) else target_of(dot_git)
     return found and files.route(found)[0]
 

@@ -18,14 +18,18 @@ class RunFiles:
         self._saved, self._contents = saved, Contents(store)
         tops = (top for each in saved.mirrors for _, top, _ in each.original.shown if top)
         self._changes: dict[Path, dict[str, FileChange]] = {top: {} for top in tops}
-        self._touched: set[Path] = set()
+        self._touched: set[str] = set()
         self.outside: set[str] = set()
         """The paths that lie in no work tree."""
+        # Text is quicker than paths.
+        by_name = {str(top).rstrip("/"): found for top, found in self._changes.items()}
         for change in (each.without_folders() for each in changes if not each.is_of_folder):
-            path = saved.workspace / change.path
-            self._touched.update((path, *path.parents))
-            if top := next((up for up in path.parents if up in self._changes), None):
-                self._changes[top][str(path.relative_to(top))] = change
+            above = [path := f"{saved.workspace}/{change.path}"]
+            while above[-1]:
+                above.append(above[-1].rpartition("/")[0])
+            self._touched.update(above)
+            if (top := next((up for up in above[1:] if up in by_name), None)) is not None:
+                by_name[top][path[len(top) + 1 :]] = change
             else:
                 self.outside.add(change.path)
 
@@ -34,7 +38,7 @@ class RunFiles:
 
     def is_untouched(self, top: Path, path: str) -> bool:
         """Tells whether checkpoints show that the run changed no file at or under a path."""
-        return top / path not in self._touched and not is_in_rebuildable(path)
+        return str(top / path) not in self._touched and not is_in_rebuildable(path)
 
     def as_found(self, top: Path, path: str) -> bytes | None:
         """Returns what a file held before the run changed it, if that is known."""

@@ -53,14 +53,14 @@ def _staged_by_run(
     keys = [key for key in sides.changed if key.kind == "index" and key.git_dir == git_dir]
     if not keys:
         return {}
-    committed = sides.scratch.entries(sides.tip(sides.run, git_dir))
-    landed = sides.scratch.entries(tip)
+    committed = sides.scratch.entries(runs_tip := sides.tip(sides.run, git_dir))
+    moved = sides.scratch.diff(runs_tip, tip)
     found: dict[str, str | None] = {}
     for key in keys:
         path, value = key.name, sides.run.get(key)
         head: TreeEntry = committed.get(path)
         present = planned.get(path, sides.user.get(key))
-        is_left_alone = landed.get(path) == head and (
+        is_left_alone = path not in moved and (
             index.tree_entry(present) == head or present == sides.base.get(key)
         )
         is_plain = not (index.is_unmerged(value) or index.is_unmerged(present))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ....util.errors import CrenelError
 from ... import files
-from ...checkpoints.changes import FileChange
+from ...checkpoints.changes import ROOT, FileChange
 from ...checkpoints.history import History
 from ...checkpoints.store import Store
 from ..repositories import git_dir_of, may_be_git_dir
@@ -26,7 +26,10 @@ def check_restored(history: History, store: Store, writes: Iterable[FileChange])
     changes = [each for step in history.steps() for each in history.load(step.digest).files]
     before = {each.path: each.old for each in reversed(changes) if each.by != "outside"}
     written = {each.path: each.new for each in writes if each.new}
-    above = {root / folder for path in written for folder in Path(path).parents}
+    above, parents = set[Path](), {path.rpartition("/")[0] for path in written if path != ROOT}
+    while parents:
+        above.update(root / folder for folder in parents)
+        parents = {folder.rpartition("/")[0] for folder in parents if folder}
     git_dirs = {*filter(may_be_git_dir, above)}
     completed = [
         at for at in git_dirs if any(str((at / n).relative_to(root)) in written for n in _MARKS)

@@ -13,6 +13,7 @@ import pytest
 from crenel.engine.util import paths
 from crenel.engine.workspace.apply import execute
 from crenel.engine.workspace.apply.held_back import obeyed_on_host
+from crenel.engine.workspace.apply.host_git import ignored
 from crenel.engine.workspace.apply.log import one_at_a_time
 from crenel.engine.workspace.apply.plan import ApplyRequest, plan_apply
 from crenel.engine.workspace.apply.unapplied import has_unapplied_work
@@ -114,6 +115,13 @@ def test_a_conflict_changes_nothing_and_names_the_file(run, folder, cli, theirs,
     succeeds(cli("apply", run.id, "-y", "--on-conflict", "skip"))
     assert tree(folder) == before | {"also": tree(run.workspace)["also"]}
     assert has_unapplied_work(run.id)
+
+
+def test_what_git_tracks_or_lies_beyond_a_link_is_not_ignored(folder):
+    edit(folder, "git init -q; printf 'build\n*.o\n' >.gitignore; mkdir build; ln -s src link")
+    edit(folder, "touch build/kept 'a*.o' ab.o; git add -f build/kept ab.o; git init -q inner")
+    asked = ["build", "build/kept", "build/new/x", "a*.o", "ab.o", "link/b.o", "inner/c.o", "notes"]
+    assert ignored(folder, asked) == {"build/new/x", "a*.o"}
 
 
 def test_an_ignored_by_product_is_no_conflict(folder, cli):
