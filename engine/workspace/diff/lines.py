@@ -24,6 +24,8 @@ _FEW = 200
 _HEADING_LIMIT = 80
 _SIGNS = {"context": b" ", "added": b"+", "removed": b"-"}
 
+type _Kind = Literal["hunk", "context", "added", "removed", "note"]
+
 
 class Edit(NamedTuple):
     """Says that `old[start:end]` became `new[new_start:new_end]`."""
@@ -128,7 +130,7 @@ def _anchors(old: list[int], new: list[int]) -> list[tuple[int, int]]:
 class DiffLine(NamedTuple):
     """Holds one line of a diff."""
 
-    kind: Literal["hunk", "context", "added", "removed", "note"]
+    kind: _Kind
     """`hunk` is an `@@` heading, and `note` a remark such as "binary" or "No newline"."""
     data: bytes
     """Without its sign and its line feed."""
@@ -139,8 +141,9 @@ class DiffLine(NamedTuple):
     @property
     def text(self) -> str:
         """Returns the line without its sign, with spaces for tabs and controls spelled out."""
-        pieces = self.data.decode(errors="backslashreplace").split("\t")
-        return "\t".join(map(escape_controls, pieces)).expandtabs(4)
+        if (text := self.data.decode(errors="backslashreplace")).isprintable():
+            return text
+        return "\t".join(map(escape_controls, text.split("\t"))).expandtabs(4)
 
     @property
     def sign(self) -> bytes:
@@ -162,12 +165,11 @@ def diff_lines(old: bytes, new: bytes, context: int = 3) -> Iterator[DiffLine]:
         quoted = heading.decode(errors="ignore")[:_HEADING_LIMIT]
         yield DiffLine("hunk", f"@@ -{ranges[0]} +{ranges[1]} @@ {quoted}".rstrip().encode())
         for edit in (*group, Edit(last.end + trail, last.end + trail, 0, 0)):
-            for i in range(at, edit.start):
-                yield from _ended(DiffLine("context", before[i], i + 1, new_at + i - at + 1))
-            for i in range(edit.start, edit.end):
-                yield from _ended(DiffLine("removed", before[i], i + 1, None))
-            for j in range(edit.new_start, edit.new_end):
-                yield from _ended(DiffLine("added", after[j], None, j + 1))
+            yield from _numbered("context", before[at : edit.start], at, new_at)
+            yield from _numbered("removed", before[edit.start : edit.end], edit.start, None)
+            yield from _numbered(
+                "added", after[edit.new_start : edit.new_end], None, edit.new_start
+            )
             at, new_at = edit.end, edit.new_end
 
 
@@ -188,9 +190,16 @@ def _range(start: int, end: int) -> str:
     return f"{end}" if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
-def _ended(line: DiffLine) -> Iterator[DiffLine]:
-    """Yields a line without its line feed, and then git's note if it had none."""
-    kind, data, old_number, new_number = line
-    yield DiffLine(kind, data.removesuffix(b"\n"), old_number, new_number)
-    if not data.endswith(b"\n"):
+def _numbered(
+    kind: _Kind, lines: list[bytes], at: int | None, new_at: int | None
+) -> Iterator[DiffLine]:
+    """Yields lines without their line feeds, and then git's note if the last had none.
+
+    `at` and `new_at` count the lines before them, on the sides that have them.
+    """
+    for count, data in enumerate(lines, 1):
+        old = None if at is None else at + count
+        new = None if new_at is None else new_at + count
+        yield DiffLine(kind, data.removesuffix(b"\n"), old, new)
+    if lines and not lines[-1].endswith(b"\n"):
         yield DiffLine("note", b"\\ No newline at end of file")
