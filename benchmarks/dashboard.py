@@ -38,19 +38,20 @@ IDLING, KEY_PAUSE = 30, 0.3
 FLOOD = "timeout 300 sh -c 'while seq 10000; do sleep 0.05; done'"
 TRICKLE = FLOOD.replace("seq 10000", "seq 100")
 MILLION = 1_000_000
+CLEAR_LINE = b"\x15"
 # For each case: the key of its view, the filter, and how many rows match.
+ALL_LINES = "2", "worker", MILLION
+HALF = "2", " ".join(f'!"{digit} info"' for digit in "02468") + " worker", MILLION // 2
+FEW = "2", "slow", 1000
 FILTERS = {
-    "all lines": ("2", "worker", MILLION),
-    "half, by six terms": (
-        "2",
-        " ".join(f'!"{digit} info"' for digit in "02468") + " worker",
-        MILLION // 2,
-    ),
-    "few": ("2", "slow", 1000),
+    "all lines": ALL_LINES,
+    "half, by six terms": HALF,
+    "few": FEW,
     "all, by a field": ("2", "stream:stdout", MILLION + 3),
 }
+IN_COLOUR = {"in colour: all": ALL_LINES, "in colour: half": HALF, "in colour: few": FEW}
 BESIDE_REQUESTS = {
-    "all, among 100,000 requests": FILTERS["all lines"],
+    "all, among 100,000 requests": ALL_LINES,
     "those requests": ("4", "item/", 100_000),
     "their spans": ("3", "item/", 100_000),
     "their audit entries": ("5", "type:network item/", 100_000),
@@ -72,29 +73,18 @@ def tail(scene):
 
 def filters(scene):
     """ms from a filter on a million lines to its first rows, a key's effect, and all its rows"""
-    subjects = {}
-    for requests, cases in ((0, FILTERS), (100_000, BESIDE_REQUESTS)):
-        run_id = write_run(MILLION, requests).run_id
-        subjects |= {name: partial(_filter, scene, run_id, *case) for name, case in cases.items()}
-    taken = in_turns(subjects, ROUNDS, warm_up=False)
-    coloured = lines(range(MILLION)).replace(b"INFO", b"\x1b[32mINFO\x1b[0m")
-    for name, printed in (
-        ("all, in a live run", lines(range(MILLION))),
-        ("the same, in colour", coloured),
-    ):
-        (scene.folder / "workspace/log").write_bytes(printed)
-        flags = ["--backend=bubblewrap", "-d", "--no-checkpoints"]
-        run_id = output(scene.run("sh", "-c", f"cat log; {TRICKLE}", flags=flags)).strip()
-        try:
-            eventually(lambda id=run_id: client.status(id)["counts"]["lines"] > MILLION)
-            live = {name: partial(_filter, scene, run_id, *FILTERS["all lines"])}
-            for figure, values in in_turns(live, ROUNDS, warm_up=False).items():
-                taken[figure] |= values
-        finally:
-            output([*CRENEL, "stop", run_id])
-    report.columns(taken)
-    report.target("all lines: the first rows", taken["first rows"]["all lines"], "ms", at_most=100)
-    report.target("all lines: all rows", taken["all rows"]["all lines"], "ms", at_most=1000)
+    rows = time_filters(scene, write_run(MILLION).run_id, FILTERS)
+    rows |= time_filters(scene, write_run(MILLION, coloured=True).run_id, IN_COLOUR)
+    rows |= time_filters(scene, write_run(MILLION, 100_000).run_id, BESIDE_REQUESTS)
+    (scene.folder / "workspace/log").write_bytes(lines(range(MILLION)))
+    flags = ["--backend=bubblewrap", "-d", "--no-checkpoints"]
+    run_id = output(scene.run("sh", "-c", f"cat log; {TRICKLE}", flags=flags)).strip()
+    scene.stack.callback(output, [*CRENEL, "stop", run_id])
+    eventually(lambda: client.status(run_id)["counts"]["lines"] > MILLION)
+    rows |= time_filters(scene, run_id, {"all, in a live run": ALL_LINES})
+    report.table(rows)
+    report.target("all lines: the first rows", rows["all lines"]["first rows"], "ms", at_most=100)
+    report.target("all lines: all rows", rows["all lines"]["all rows"], "ms", at_most=1000)
 
 
 def key(scene):
@@ -192,6 +182,13 @@ class _Viewer:
             raise SystemExit(f"{text} never came on screen")
         return took
 
+    def wait_until_idle(self):
+        """Waits for a fifth of a second in which the program takes under half a core."""
+        before = -1
+        while (now := cpu_seconds(self.pid)) - before >= 0.1:
+            before = now
+            self.watch(0.2)
+
 
 @contextmanager
 def _viewing(scene, command):
@@ -219,25 +216,37 @@ def _open_tail(scene, command):
         return {"ms": took, "MB": peak_megabytes(viewer.pid)}
 
 
-def _filter(scene, run_id, view, text, count):
+def time_filters(scene, run_id, cases):
+    """Returns each case's figures. A view has read the run, or verified it, before its filter."""
+    rows = {}
     with _viewing(scene, [*CRENEL, run_id]) as viewer:
         viewer.wait_for(b"timeline")
-        os.write(viewer.terminal, f"{view}/".encode())
-        viewer.wait_for(b"Filter")
-        viewer.watch(1)
-        viewer.output.clear()
-        cpu = cpu_seconds(viewer.pid)
-        os.write(viewer.terminal, f"\x1b[200~{text}\x1b[201~".encode())
-        counting = re.compile(re.escape(f"filter: {text} · ").encode() + b"[1-9]")
-        first = viewer.watch(PATIENCE, lambda: counting.search(viewer.output))
-        os.write(viewer.terminal, b"\r")
-        key = viewer.wait_for(b"quit")
-        whole = re.compile(f"(·|of) {count:,} ".encode())
-        rest = viewer.watch(PATIENCE, lambda: whole.search(viewer.output))
-        if not whole.search(viewer.output):
-            raise SystemExit(f"the filter {text} never counted {count:,} rows")
-        taken = {"first rows": first, "a key meanwhile": key, "all rows": first + key + rest}
-        return taken | {"CPU ms": (cpu_seconds(viewer.pid) - cpu) * 1000}
+        for name, (view, text, count) in cases.items():
+            os.write(viewer.terminal, view.encode())
+            viewer.wait_until_idle()
+            taken = in_turns({name: partial(_filter, viewer, text, count)}, ROUNDS, warm_up=False)
+            rows[name] = {figure: values[name] for figure, values in taken.items()}
+    return rows
+
+
+def _filter(viewer, text, count):
+    os.write(viewer.terminal, b"/")
+    viewer.wait_for(b"Filter")
+    os.write(viewer.terminal, CLEAR_LINE)
+    viewer.watch(0.1)
+    viewer.output.clear()
+    cpu = cpu_seconds(viewer.pid)
+    os.write(viewer.terminal, f"\x1b[200~{text}\x1b[201~".encode())
+    counting = re.compile(re.escape(f"filter: {text} · ").encode() + b"[1-9]")
+    first = viewer.watch(PATIENCE, lambda: counting.search(viewer.output))
+    os.write(viewer.terminal, b"\r")
+    key = viewer.wait_for(b"quit")
+    whole = re.compile(f"(·|of) {count:,} ".encode())
+    rest = viewer.watch(PATIENCE, lambda: whole.search(viewer.output))
+    if not whole.search(viewer.output):
+        raise SystemExit(f"the filter {text} never counted {count:,} rows")
+    taken = {"first rows": first, "a key meanwhile": key, "all rows": first + key + rest}
+    return taken | {"CPU ms": (cpu_seconds(viewer.pid) - cpu) * 1000}
 
 
 def open_review(scene, run_id, last_file, last_words):

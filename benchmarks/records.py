@@ -5,6 +5,7 @@ from support.agent_sessions import CONCLUSION, EDIT, TASK, AgentSession
 
 LAST_LINE = b"THE END"
 _LINE = b"%07d INFO worker handled request for /api/v1/items/42 in 12ms status=200 user=abc\n"
+_GREEN_INFO = b"\x1b[32mINFO\x1b[0m"
 # The recorder is fed in this many turns, each with one line of stderr.
 TURNS = 1000
 
@@ -13,13 +14,14 @@ def lines(numbers):
     return b"".join(_LINE % number for number in numbers)
 
 
-def write_run(line_count, requests=0):
+def write_run(line_count, requests=0, *, coloured=False):
     """Returns the recorder of a sealed run, for its `run_id` and `folder`."""
     recorder = records.start_run()
     records.fill(recorder)
     response = records.message(b'{"ok": true}' * 10, {"Content-Type": "application/json"})
     for turn in range(TURNS if line_count else 0):
-        recorder.console("stdout", lines(_share(line_count, turn)))
+        printed = lines(_share(line_count, turn))
+        recorder.console("stdout", printed.replace(b"INFO", _GREEN_INFO) if coloured else printed)
         recorder.console("stderr", b"warning: slow request\n")
         for number in _share(requests, turn):
             host = f"h{number % 100}.test"
