@@ -249,18 +249,21 @@ def _filter(viewer, text, count):
     return taken | {"CPU ms": (cpu_seconds(viewer.pid) - cpu) * 1000}
 
 
-def open_review(scene, run_id, last_file, last_words):
-    """Returns the ms until the overview lists a run, and from a key to its changes and words."""
+def open_overview(scene):
+    """Returns the `ms` and `CPU ms` from the dashboard's start until it lists a run."""
     with _viewing(scene, CRENEL) as viewer:
-        taken = {"the overview, from the start": viewer.wait_for(b"1 of ")}
-    for name, key, content in (("Changes", b"6", last_file), ("Conversation", b"7", last_words)):
-        with _viewing(scene, [*CRENEL, run_id]) as viewer:
-            viewer.wait_for(b"quit")
-            os.write(viewer.terminal, b"2")
-            viewer.watch(1)
-            os.write(viewer.terminal, key)
-            taken[f"the {name} pane"] = viewer.wait_for(content)
-    return taken
+        return {"ms": viewer.wait_for(b"1 of "), "CPU ms": cpu_seconds(viewer.pid) * 1000}
+
+
+def open_pane(scene, run_id, key, content):
+    """Returns the `ms` and `CPU ms` from a pane's key until it shows that content."""
+    with _viewing(scene, [*CRENEL, run_id]) as viewer:
+        viewer.wait_for(b"quit")
+        os.write(viewer.terminal, b"2")
+        viewer.wait_until_idle()
+        cpu = cpu_seconds(viewer.pid)
+        os.write(viewer.terminal, key)
+        return {"ms": viewer.wait_for(content), "CPU ms": (cpu_seconds(viewer.pid) - cpu) * 1000}
 
 
 def _open_views(scene, run_id):

@@ -11,10 +11,10 @@ from support.model_server import ModelServer, Reply
 from . import report
 from .agent import GIT, SECRET
 from .checkpoints import make_tree
-from .dashboard import open_review
+from .dashboard import open_overview, open_pane
 from .records import write_session
 from .scene import scene
-from .timing import in_turns, output, race, timed
+from .timing import in_turns, output, timed
 
 ROUNDS = 3
 # The steps of the run. For each, there are 40 files, 100 lines of a lock file and 0.4 other runs.
@@ -36,8 +36,7 @@ def growth(_):
         with scene() as fresh:
             taken = _measure(fresh, steps)
         columns[heading] = taken["ms"]
-    cpu = {name: taken["CPU ms"].get(name, 0) for name in taken["ms"]}
-    report.columns(columns | {"CPU ms there": cpu})
+    report.columns(columns | {"CPU ms there": taken["CPU ms"]})
     slopes = {name: ms / columns["usual"][name] for name, ms in taken["ms"].items()}
     worst = max(slopes, key=slopes.get)
     report.target(f"ten times / usual: {worst}", slopes[worst], "x", at_most=10)
@@ -53,9 +52,13 @@ def _measure(fresh, steps):
     commands |= {words: words for words in _ON_ALL_RUNS}
     commands |= {name: f"{words} {run}" for name, words in _UNDOING.items()}
     commands["redo of that step"] = commands["redo"]
-    taken = race({name: [*CRENEL, *words.split()] for name, words in commands.items()}, ROUNDS)
-    review = partial(open_review, fresh, run, b"new.txt", LAST_WORDS.encode())
-    taken["ms"] |= {name: ms["run"] for name, ms in in_turns({"run": review}, ROUNDS).items()}
+    subjects = {name: partial(timed, [*CRENEL, *words.split()]) for name, words in commands.items()}
+    subjects |= {
+        "the overview, from the start": partial(open_overview, fresh),
+        "the Changes pane": partial(open_pane, fresh, run, b"6", b"new.txt"),
+        "the Conversation pane": partial(open_pane, fresh, run, b"7", LAST_WORDS.encode()),
+    }
+    taken = in_turns(subjects, ROUNDS)
 
     def once(name, *words):
         for figure, value in timed([*CRENEL, *words]).items():
