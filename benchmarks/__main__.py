@@ -39,6 +39,7 @@ WITH_TARGETS = {
     "requests": traffic.requests,
     "connections": traffic.connections,
     "download": traffic.download,
+    "relay": relay.relay,
     "secrets": known_secrets.secrets,
     "pip": installs.pip,
     "clone": installs.clone,
@@ -68,7 +69,6 @@ ON_REQUEST = {
     "screens": console.screens,
     "tracing": tracing.tracing,
     "signals": tracing.signals,
-    "relay": relay.relay,
     "kubernetes": kubernetes.kubernetes,
     "redaction": redaction.redaction,
     "models": models.models,
@@ -96,12 +96,12 @@ def main():
         "See also `./dev bench soak --help` and `./dev bench differences --help`.",
     )
     parser.add_argument("rows", nargs="*", metavar="ROW")
-    rows = parser.parse_args().rows or WITH_TARGETS
+    rows = dict.fromkeys(parser.parse_args().rows) or WITH_TARGETS
     if unknown := [row for row in rows if row not in ROWS]:
         parser.error(f"there is no row {unknown[0]}. Choose from: {' '.join(ROWS)}")
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.2f}")
     for row in rows:
-        print(f"\n{row}: {ROWS[row].__doc__}", flush=True)
+        report.begin(row, ROWS[row].__doc__)
         with scene() as fresh:
             ROWS[row](fresh)
     report.summary()

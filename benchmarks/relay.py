@@ -3,6 +3,7 @@
 import statistics
 from functools import partial
 
+from support.backends import make_python, make_skeleton
 from support.cluster.forwarder import splice
 from support.distant_engine import DistantEngine
 
@@ -30,15 +31,8 @@ class SplicingEngine(DistantEngine):
 def relay(scene):
     """Docker, directly and through the relay, which also passes a TCP forwarder"""
     if not (engine := scene.engine()):
-        return
-    tags = [tag for image in engine.images.list() for tag in image.tags]
-    python, system = (
-        next((tag for tag in tags if tag.startswith(f"crenel-test-{name}")), None)
-        for name in ("python", "skeleton")
-    )
-    if not (python and system):
-        report.missing("An image of the tests", "./dev test tests/engine/sandbox/relay")
-        return
+        return _judge({})
+    python, system = make_python(engine), make_skeleton(engine)
     port = servers.sizes(scene)
     flags = [*scene.allowing(port), "--backend=docker", f"--image={system}", "-m/usr:/usr:ro"]
     scene.configure(f"upstream_ca: {scene.authority.path}\nrelay_image: {python}\n")
@@ -47,7 +41,11 @@ def relay(scene):
     measure = partial(_measure, partial(scene.run, flags=flags), f"https://a.test:{port}")
     taken = in_turns({name: partial(measure, it) for name, it in routes.items()}, ROUNDS)
     report.table(taken)
-    report.ratio(taken[DOWNLOAD], "direct", of="relayed", what="download", at_least=0.6)
+    return _judge(taken[DOWNLOAD])
+
+
+def _judge(rates):
+    report.ratio(rates, "direct", of="relayed", what="download", at_least=0.6)
 
 
 def _measure(run, url, route):

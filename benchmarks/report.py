@@ -2,7 +2,13 @@
 
 from collections import Counter
 
-_verdicts = Counter()
+_targets = {}
+"""By row, each target's verdict and its line."""
+
+
+def begin(row, description):
+    print(f"\n{row}: {description}", flush=True)
+    _targets[row] = []
 
 
 def figures(unit, taken):
@@ -15,16 +21,16 @@ def ratio(taken, peer, *, of="crenel", what="", **bound):
     if of in taken and peer in taken:
         target(f"{of} / {peer} {what}", taken[of] / taken[peer], "x", **bound)
     elif bound:
-        _verdicts["not measured"] += 1
+        _keep("not measured", f"  {f'{of} / {peer} {what}':<50} not measured")
 
 
 def target(label, value, unit, *, at_most=None, at_least=None):
     line = f"  {label:<34}{_number(value):>10} {unit:<5}"
     if at_most is not None or at_least is not None:
         met = value >= at_least if at_most is None else value <= at_most
-        _verdicts["met" if met else "missed"] += 1
         wanted = f"at least {at_least}" if at_most is None else f"at most {at_most}"
         line += f" {'met' if met else 'MISSED'}: {wanted}"
+        _keep("met" if met else "missed", line)
     print(line, flush=True)
 
 
@@ -45,8 +51,16 @@ def missing(name, install):
 
 
 def summary():
-    if _verdicts:
-        print("\ntargets:", ", ".join(f"{count} {kind}" for kind, count in _verdicts.items()))
+    """Prints every target again in one table, if several rows ran, and counts the verdicts."""
+    targets = [(row, *each) for row, kept in _targets.items() for each in kept]
+    if len(_targets) > 1:
+        print("", *(f"{row:<18}{line}" for row, _, line in targets), sep="\n")
+    if counts := Counter(verdict for _, verdict, _ in targets):
+        print("\ntargets:", ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+
+
+def _keep(verdict, line):
+    _targets[next(reversed(_targets))].append((verdict, line))
 
 
 def _number(value):

@@ -124,7 +124,7 @@ def _compare(
     }
     taken = in_turns(subjects, ROUNDS)
     report.table(taken)
-    report.ratio(taken["the job, ms"], "no sandbox", what="job", at_most=at_most)
+    report.ratio(taken["the job, ms"], "no sandbox", what=f"job in {shell}", at_most=at_most)
     report.ratio(taken["start to exit, ms"], "no sandbox", what="to exit")
     report.ratio(taken["CPU ms"], "no sandbox", what="CPU")
 

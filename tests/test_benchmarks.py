@@ -19,9 +19,12 @@ def test_a_row_prints_its_figures():
 
 
 def test_a_row_that_cannot_be_measured_says_what_it_needs():
-    output = bench("docker").stdout
+    output = bench("docker", "relay").stdout
     assert "A Docker engine is missing" in output
-    assert "1 not measured" in output
+    *_, docker, relay, _, counts = (" ".join(line.split()) for line in output.splitlines())
+    assert docker == "docker crenel / docker not measured"
+    assert relay == "relay relayed / direct download not measured"
+    assert counts == "targets: 2 not measured"
 
 
 def test_an_unknown_row_is_refused_with_the_choices():
