@@ -3,17 +3,20 @@
 import ctypes
 import os
 import struct
+import sys
 from collections.abc import Iterator
 
 MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
 MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
-IGNORED, DONT_FOLLOW, IS_FOLDER = 0x8000, 0x02000000, 0x40000000
+IGNORED, ONLY_FOLDER, DONT_FOLLOW, IS_FOLDER = 0x8000, 0x01000000, 0x02000000, 0x40000000
 _EXCL_UNLINK = 0x04000000
 # A write through a mapping sends only CLOSE_WRITE, once the file is unmapped.
 CHANGES = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE | _EXCL_UNLINK
 
 # Leaves most of a user's watches to editors and other runs.
 WATCH_LIMIT = 20_000
+# This many reads of 64 KB take a full queue with the longest names, and end even in a flood.
+READS_IN_QUEUE = 80
 
 _HEADER = struct.Struct("iIII")
 
@@ -21,8 +24,9 @@ _HEADER = struct.Struct("iIII")
 class Inotify:
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
-        self.fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        """Negative if the user has no instance left."""
+        flags = os.O_NONBLOCK | os.O_CLOEXEC
+        self.fd: int = self._libc.inotify_init1(flags) if sys.platform == "linux" else -1
+        """Negative if the user has no instance left, or the system has no inotify."""
 
     def add(self, path: bytes, events: int) -> int:
         """Returns the number of a path's watch, or -1 with the cause in `ctypes.get_errno()`."""

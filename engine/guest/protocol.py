@@ -395,12 +395,26 @@ class EndRelay(Message):
     """Ends the sandbox, and leaves its helper running."""
 
 
+class WorkspaceListing(Message):
+    """Tells a `SecretWatch` where to begin. Its paths are relative to the workspace."""
+
+    folders: list[str]
+    """Those in which files of secrets count. The first is the workspace itself."""
+    secret_files: list[str]
+    skipped: list[str]
+
+
 class WatchSecretFiles(Message):
-    """Names the files below `root` whose first `limit` bytes the relay reports as they change."""
+    """Has the relay report the files of secrets below `root` as they change."""
 
     root: str
-    paths: list[str]
-    limit: int
+    listing: WorkspaceListing
+
+
+class SecretWatchBehind(Message):
+    """Names a path that the relay has had no time to look at. It is sent once."""
+
+    path: str
 
 
 class SecretFileContent(Message):

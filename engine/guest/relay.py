@@ -19,7 +19,7 @@ from .channel import Handover, Message, MessageChannel, encode
 from .job import in_line_mode
 from .mux import READ, WRITE, Bytes, Mux
 from .probes import mount_id
-from .secret_watch import SecretWatch
+from .secret_reports import SecretReports
 
 # Bounds the memory in streams at either end. Further connections wait in the listener's backlog.
 MOST_STREAMS = 1024
@@ -62,7 +62,7 @@ class Relay(Mux):
         """Messages queued for init. A blocking send could deadlock with init's own."""
         self._mounts = MountWatch()
         self.watch(self._mounts.changes.fileno(), READ, lambda _: self._mounts.check())
-        self._secrets = SecretWatch()
+        self._secrets: SecretReports | None = None
         self._numbers = itertools.count(1)
         self._listeners: list[socket.socket] = []
         self._terminal: int | None = None
@@ -96,7 +96,7 @@ class Relay(Mux):
             elif isinstance(message, protocol.Resize) and self._terminal is not None:
                 termios.tcsetwinsize(self._terminal, (message.rows, message.columns))
             elif isinstance(message, protocol.WatchSecretFiles):
-                self._secrets.request = message
+                self._secrets = SecretReports(message)
             elif self._channel:
                 self._requests.append(message)
 
@@ -113,8 +113,8 @@ class Relay(Mux):
 
     def _frame(self, number: int, kind: int, payload: Bytes) -> None:
         # The payload has been read, so any secret in it is in its file by now.
-        for content in self._secrets.changes():
-            super()._frame(0, 0, encode(content))
+        for report in self._secrets.take() if self._secrets else ():
+            super()._frame(0, 0, encode(report))
         super()._frame(number, kind, payload)
 
     def _serve_init(self, events: int) -> None:

@@ -39,11 +39,8 @@ class Hold:
         on_room: Callable[[], None],
     ) -> "Hold | None":
         """Returns None for a request that no guard checks and that can carry no known secret."""
-        known, has_body, review = secrets.known, not tracked.sent.whole, None
-        if not tracked.exchange.begun:  # Recording its start has just done so.
-            known.refresh()
-        if known or (has_body and known.catch_up()):
-            review = SecretReview(secrets, tracked, api)
+        has_body = not tracked.sent.whole
+        review = SecretReview(secrets, tracked, api) if secrets.known else None
         if not (checks or (review and (has_body or review.head_has_secrets(request)))):
             return None
         upload = Upload(secrets.budget, request, on_room, for_model=bool(api)) if has_body else None
@@ -55,8 +52,8 @@ class Hold:
         self.is_decided = True
         upload, review = self.upload, self._review
         body = await upload.gather(whole=whole) if upload else b""
-        if upload and review:
-            await self._secrets.catch_up()  # A question must show no secret that is new.
+        if upload:
+            self._secrets.known.refresh()  # A question must show no secret that is new.
         content = upload.decoded(body) if upload and body else body
         for check in self._checks:
             await check.decide(body if upload and upload.coding in (b"", b"identity") else content)

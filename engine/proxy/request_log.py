@@ -117,6 +117,7 @@ class TrackedRequest:
         """The request must have a new `span_id`."""
         self._tracker = tracker
         self._timer: asyncio.TimerHandle | None = None
+        tracker.recorder.redactor.known.refresh()
         cause = request.cause
         parent = cause.span if cause else tracker.parent_span
         span = OpenSpan("network/request", parent, {}, time.time(), request.span_id)

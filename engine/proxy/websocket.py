@@ -80,10 +80,7 @@ class OutboundMessages:
         self._secrets, self._tracked, self._api, self._checks = secrets, tracked, api, checks
         self.answer: Callable[[bytes], None] = lambda _: None
         """Sends a frame to the client. What the server sends must pass through `Interjections`."""
-        known = secrets.known
-        self._messages = Messages(
-            secrets.budget, lambda: checks or known or known.catch_up(), False
-        )
+        self._messages = Messages(secrets.budget, lambda: checks or secrets.known, False)
         self._queue: deque[Fragment | bytes] = deque()
 
     def feed(self, data: bytes, send: Callable[[bytes], None]) -> Coroutine[Any, Any, None] | None:
@@ -91,6 +88,7 @@ class OutboundMessages:
 
         Nothing more may be fed until that is done. It raises `Refusal` to end the connection.
         """
+        self._secrets.known.refresh()
         self._queue += self._messages.feed(data)
         while self._queue and isinstance(first := self._queue[0], bytes):
             send(first)
@@ -101,7 +99,6 @@ class OutboundMessages:
         self._messages.release()
 
     async def _drain(self, send: Callable[[bytes], None]) -> None:
-        await self._secrets.catch_up()
         while self._queue:
             item = self._queue.popleft()
             send(await self._decided(item) if isinstance(item, Fragment) else item)

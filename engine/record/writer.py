@@ -103,12 +103,14 @@ class Recorder:
 
     def console(self, stream: schema.Stream, data: bytes) -> None:
         """Records raw output, given in any chunks. A line is written once its end has come."""
+        self.redactor.known.refresh()
         self.output.feed(stream, data)
         if not data.endswith(b"\n"):
             self.on_unfinished()
 
     def screen(self, stream: schema.Stream, text: schema.ScreenText) -> None:
         """Records lines that were read off the terminal's screen, in place of its raw output."""
+        self.redactor.known.refresh()
         self.output.screen(stream, text)
 
     def record_unfinished(self, patience: float) -> bool:
@@ -122,6 +124,7 @@ class Recorder:
     def event(self, event: RunEvent) -> None:
         if not self.keeps(type(event)):
             return
+        self.redactor.known.refresh()
         entry = event_entry(event, self.run_id, self.redactor, self.keeps_conversation)
         if event.ENTRY:
             summary, host = clip(entry["msg"], SUMMARY_LIMIT), str(entry["data"].get("host") or "")
@@ -165,6 +168,7 @@ class Recorder:
 
     def exchange(self, exchange: Exchange) -> None:
         end = time.time()
+        self.redactor.known.refresh()
         entry = network_entry(exchange, end, self.redactor, self.keeps_conversation)
         self.counts["requests"] += 1
         self.counts["blocked"] += exchange.outcome == "denied"
@@ -234,7 +238,6 @@ class Recorder:
     def _begin_request(self, exchange: Exchange) -> None:
         if not exchange.begun:
             exchange.begun = True
-            self.redactor.known.refresh()
             method, url = self.redactor.text(exchange.method), self.redactor.text(exchange.url)
             self._add_span(
                 exchange.span, None, False, {"method": method, "url": url, "status": None}

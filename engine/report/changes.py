@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
+from ..guest.secret_file_names import format_of
 from ..record.redaction.redactor import Redactor, mask
 from ..record.runs import Run
 from ..record.schema import DAMAGE
@@ -17,7 +18,6 @@ from ..workspace.checkpoints.store import Store
 from ..workspace.diff.lines import DiffLine, split
 from ..workspace.diff.review import FileDiff, Review
 from ..workspace.diff.timeline import EVERYTHING
-from ..workspace.secrets.file_names import format_of
 from ..workspace.secrets.sightings import SEARCHED_BYTES
 from .redactor import ReportRedactor
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ..guest.secret_file_names import FILE_LIMIT, holds_secrets
 from ..model.project import Project
 from ..record.redaction.redactor import Redactor
 from ..record.redaction.secret_values import add_variables
@@ -16,7 +17,6 @@ from ..workspace.checkpoints.changes import FileState
 from ..workspace.checkpoints.history import History
 from ..workspace.checkpoints.store import Store
 from ..workspace.diff.merge import Contents
-from ..workspace.secrets.file_names import FILE_LIMIT, holds_secrets
 from ..workspace.secrets.file_reader import SIZE_LIMIT, secrets_of
 from ..workspace.secrets.preview import add_workspace_secrets
 from ..workspace.secrets.secret_files import VALUE_LIMIT

@@ -23,7 +23,7 @@ class InitConnection(NamedTuple):
     notices: MessageChannel | None = None
     """Brings `Disconnected` and `Reconnected`, from a relay that reconnects."""
     secret_files: MessageChannel | None = None
-    """Brings each `SecretFileContent`, from a relay."""
+    """Brings each `SecretFileContent` and `SecretWatchBehind`, from a relay."""
 
     @classmethod
     def passed(cls, channel: MessageChannel, fds: list[int]) -> "InitConnection":

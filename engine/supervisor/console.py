@@ -15,10 +15,9 @@ from ..control.summary import ExitReport
 from ..guest import protocol
 from ..guest.job import in_line_mode
 from ..guest.protocol import Terminal
-from ..record.schema import Stream
+from ..record.schema import ScreenText, Stream
 from ..record.writer import Recorder
 from .init_client import InitClient
-from .output_recorder import OutputRecorder
 from .screen_client import ScreenClient
 
 # One read a turn of the loop, so that a flood of output cannot delay an approval.
@@ -47,13 +46,13 @@ class Console:
     ) -> None:
         """If `relayed`, the descriptors are pipes that take the place of the command's own."""
         self._relay = init if relayed else None
-        self._record = OutputRecorder(recorder)
+        self._recorder = recorder
         self._terminal_stream: Stream | None = terminal and (
             "stdout" if 1 in terminal.streams else "stderr"
         )
         self.screen: ScreenClient | None = None
         if terminal and self._terminal_stream and reads_screen:
-            record = partial(self._record.add, self._terminal_stream)
+            record = partial(self._record_screen, self._terminal_stream)
             self.screen = ScreenClient(terminal.rows, terminal.columns, record, recorder.event)
         self._shares_keyboard = terminal and not {0, 1} <= {*terminal.streams}
         self._line_mode = True
@@ -91,7 +90,7 @@ class Console:
 
     def record(self, stream: Stream, data: bytes) -> None:
         """Records output that has come by another way than the command's own streams."""
-        self._record.add(stream, data)
+        self._recorder.console(stream, data)
 
     def has_clients(self) -> bool:
         return bool(self._clients)
@@ -181,7 +180,6 @@ class Console:
     async def finish_recording(self) -> None:
         if self.screen:
             await self.screen.finish()
-        await self._record.finish()
 
     async def end(self, report: ExitReport) -> None:
         self._send(messages.pack(messages.RunEnded(report=report)))
@@ -223,13 +221,19 @@ class Console:
         if self.screen and stream == self._terminal_stream:
             self.screen.add(data)
         else:
-            self._record.add(stream, data)
-        if self._record.is_full or (self.screen and self.screen.is_behind):
+            self._recorder.console(stream, data)
+        if self.screen and self.screen.is_behind:
             self._hold_output()
         self.on_output(stream, data)
         frame = messages.pack_output(stream, data)
         self._remember(frame)
         self._send(frame)
+
+    def _record_screen(self, stream: Stream, shown: bytes | ScreenText) -> None:
+        if isinstance(shown, bytes):
+            self._recorder.console(stream, shown)
+        else:
+            self._recorder.screen(stream, shown)
 
     def _remember(self, frame: bytes) -> None:
         self._backlog.append(frame)
@@ -254,8 +258,6 @@ class Console:
         await self._flush_clients()
         if self.screen:
             await self.screen.catch_up()
-        if self._record.is_full:
-            await self._record.finish()
         self._catching_up = None
         self._resume()
 

@@ -65,8 +65,7 @@ class ControlServer:
             case messages.SendInput():
                 await self._console.feed(reader, request.keys, request.then_close)
             case messages.GetPreviews():
-                if reading := self._recorder.redactor.known.catch_up():
-                    await asyncio.shield(reading)  # A file's new secrets are to be redacted too.
+                self._recorder.redactor.known.refresh()
                 writer.write(_reply(self._run.previews(request.span_ids)))
             case messages.GetWorkSince():
                 by_user = isinstance(request, messages.GetUserWorkSince)

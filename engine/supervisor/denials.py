@@ -3,8 +3,6 @@
 import asyncio
 import errno
 import os
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from ..config.settings import SandboxSettings
@@ -57,9 +55,9 @@ class DenialRecorder:
         self.warnings: list[str] = []
         """Lines for the exit summary."""
         processes.on_failure.append(self._note_arguments)
-        init.subscribe(ExecRefused, partial(self._in_turn, self._command))
-        init.subscribe(FileRefused, partial(self._in_turn, self._file))
-        init.subscribe(ProgramMissing, partial(self._in_turn, self._program))
+        init.subscribe(ExecRefused, self._command)
+        init.subscribe(FileRefused, self._file)
+        init.subscribe(ProgramMissing, self._program)
         init.subscribe(OomKilled, self._out_of_memory)
 
     def read(self, output: OutputWindow, seen_in: str = "the output") -> None:
@@ -104,19 +102,14 @@ class DenialRecorder:
         self._recorder.event(events.OutOfMemory(msg=message, killed=count, limit_bytes=limit))
         self.warnings.append(message)
 
-    def _in_turn[R: ExecRefused | FileRefused | ProgramMissing](
-        self, record: Callable[[R, Cause | None], None], report: R
-    ) -> None:
-        self._processes.in_turn(partial(record, report), report.parent)
-
-    def _command(self, report: ExecRefused, cause: Cause | None) -> None:
+    def _command(self, report: ExecRefused) -> None:
         command = command_of(report.command, self._recorder.redactor)
         event = events.CommandDenied(
             msg="", command=command, trace=self._by_rule("exec", report.rule)
         )
-        self._record("exec", f"run {label(command)}", cause, event)
+        self._record("exec", f"run {label(command)}", self._processes.cause(report.parent), event)
 
-    def _file(self, report: FileRefused, cause: Cause | None) -> None:
+    def _file(self, report: FileRefused) -> None:
         path = Path(report.path)
         trace: DecisionTrace | None
         if report.operation == "connect":
@@ -129,10 +122,10 @@ class DenialRecorder:
             trace = self._advice.read_only(path)
         else:
             trace = self._advice.if_folder_not_shown(path)
-        self._record_file(report.operation, path, trace, cause)
+        self._record_file(report.operation, path, trace, self._processes.cause(report.parent))
 
-    def _program(self, report: ProgramMissing, cause: Cause | None) -> None:
-        path = Path(report.path)
+    def _program(self, report: ProgramMissing) -> None:
+        path, cause = Path(report.path), self._processes.cause(report.parent)
         self._record_file("run", path, self._advice.if_program_not_shown(path), cause)
 
     def _note_arguments(self, command: CommandFields, _code: int) -> None:

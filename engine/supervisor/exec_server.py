@@ -121,10 +121,8 @@ class ExecServer:
     def _begin(self, argv: list[str]) -> OpenSpan:
         if self._closed.is_set():
             raise EOFError
-        redactor = self._recorder.redactor
-        redactor.known.refresh()
         line = protocol.CommandLine(program="", argv=argv, more=False, cwd=self._cwd)
-        command = command_of(line, redactor)
+        command = command_of(line, self._recorder.redactor)
         shown = label(command) if argv else "a shell"
         about = {"by": "user", "argv": command["argv"], "summary": shown}
         span = OpenSpan("user/exec", self._processes.top_span, about)

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections import OrderedDict, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -26,7 +26,6 @@ type RedirectEntry = tuple[HostPort | None, Cause | None]
 class InitClient:
     def __init__(self, channel: MessageChannel) -> None:
         self.cause_of: Callable[[int | None], Cause | None] = lambda _: None
-        self.once_recorded: Callable[[Cause | None], Awaitable[Cause] | None] = lambda _: None
         self.start_is_over = asyncio.Event()
         """Is set once a zone is ready, or has ended."""
         self.loopback_only: set[int] = set()

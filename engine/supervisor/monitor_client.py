@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import select
 import socket
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ..guest.channel import MOST_DESCRIPTORS, Failed, Message
+from ..guest.protocol import WatchSecretFiles
 from ..process.spawn import unexpected
 from ..record.events import FilesSummary, RunEvent, StepTaken
 from ..record.writer import Recorder
@@ -19,7 +22,9 @@ from ..workspace.monitor_process import LOST, MonitorProcess
 from ..workspace.private_folder import recover_crashed
 from ..workspace.secrets.sightings import Sightings
 from .channel_reader import ChannelReader
-from .secret_catch_up import SecretCatchUp
+
+if TYPE_CHECKING:
+    from .relayed_secrets import RelayedSecrets
 
 # More warnings would push the command's own output off the screen.
 SUMMARY_LIMIT = 20
@@ -46,8 +51,6 @@ class MonitorClient:
         """What did not come back from a sandbox on another machine, and why."""
         self.on_step: Callable[[StepTaken], None] = lambda _step: None
         self.on_slow_transfer: Callable[[int], None] = lambda _seconds: None
-        self.leave_relay: Callable[[], None] = lambda: None
-        """Ends what `follow_relay` began. Call it once the command has ended."""
         self._monitor, self._channel = monitor, monitor.channel
         self._recorder, self._fail_run = recorder, fail_run
         self._send = monitor.channel.send_unless_gone
@@ -58,9 +61,13 @@ class MonitorClient:
         self._failure: str | None = None
         self._warnings: dict[str, None] = {}
         self._warning_count = 0
-        self._catch_up = SecretCatchUp(
-            monitor.channel, monitor.ready.fds, always=monitor.has_replica
-        )
+        self._relays: list[RelayedSecrets] = []
+        self._is_refreshing = False
+        self._awaits_change = not monitor.has_replica
+        """Whether the watch on this machine waits for the workspace's first change."""
+        self._first_change = select.poll()
+        for fd in monitor.ready.fds:  # They are checked in the order in which news passes them.
+            self._first_change.register(fd, select.POLLIN)
         self._sightings = Sightings(History(recorder.run_id))
         self._searching: asyncio.Task[None] | None = None
         self._has_new_step = False
@@ -72,9 +79,8 @@ class MonitorClient:
         """
         for event in self._monitor.early_events:
             self._record(event)
-        known, files = self._recorder.redactor.known, self._monitor.secret_files
-        files.report, known.refresh, known.catch_up = self._record, files.refresh, self._secrets
-        known.files_are_remote = self._monitor.has_replica
+        self._monitor.secret_files.report = self._record
+        self._recorder.redactor.known.refresh = self._refresh_secrets
         fds = [init.fileno() for init in inits[:MOST_DESCRIPTORS]]
         try:
             self._channel.send(messages.CommandStarting(fds=fds))
@@ -84,12 +90,11 @@ class MonitorClient:
         self._expect_secrets()
 
     def follow_relay(self, root: str, init: InitConnection) -> None:
-        """Has the relay report files of secrets, if the command writes them on another machine."""
-        if self._monitor.has_replica:
-            from .relayed_secrets import RelayedSecrets
+        """Has a sandbox's relay report the files of secrets in the workspace at `root`."""
+        from .relayed_secrets import RelayedSecrets
 
-            relayed = RelayedSecrets(self._monitor.secret_files, root, init)
-            self._recorder.redactor.known.refresh, self.leave_relay = relayed.refresh, relayed.close
+        request = WatchSecretFiles(root=root, listing=self._monitor.ready.listing)
+        self._relays.append(RelayedSecrets(self._monitor.secret_files, request, init))
 
     def tool_began(self, span_id: str, label: str) -> None:
         self._open[span_id] = label
@@ -110,7 +115,9 @@ class MonitorClient:
 
     async def close(self) -> list[str]:
         """Has the monitor finish, once the sandbox has gone. Returns warnings for the summary."""
-        self._catch_up.close()
+        self._awaits_change = False
+        for fd in self._monitor.ready.fds:  # The last to close an inotify waits for the kernel.
+            os.close(fd)
         if self._reader.started:
             self._send(messages.SandboxEnded(tool_calls=_named(self._ended | self._open)))
             await self._until_finished()
@@ -140,9 +147,20 @@ class MonitorClient:
                 self.on_slow_transfer(waited := waited + pause)
                 pause *= 2
 
-    def _secrets(self) -> Awaitable[None] | None:
-        self._recorder.redactor.known.refresh()
-        return self._catch_up.wait()
+    def _refresh_secrets(self) -> None:
+        if self._is_refreshing:  # A new secret is being recorded.
+            return
+        self._is_refreshing = True
+        try:
+            for relay in self._relays:
+                relay.read_all_sent()
+            files, ready = self._monitor.secret_files, self._monitor.ready
+            if self._awaits_change and self._first_change.poll(0):
+                self._awaits_change = False
+                files.follow(ready.listing, ready.listed_ns)
+            files.refresh()
+        finally:
+            self._is_refreshing = False
 
     def _handle(self, report: Message) -> None:
         match report:
@@ -152,11 +170,8 @@ class MonitorClient:
                 self._awaited.popleft().set_result(None)
             case messages.SecretFilesChanged():
                 self._monitor.secret_files.add(report.paths)
-            case messages.SecretFilesReported():
-                self._catch_up.answered()
             case messages.TransferFailed():
                 self.transfer_error = report.error
-                self._recorder.redactor.known.files_are_remote = False  # No more will come.
                 asyncio.get_running_loop().call_later(_CAUSE_WITHIN, self._fail_run, report.error)
             case Failed():
                 self._fail(report.error)
@@ -170,7 +185,6 @@ class MonitorClient:
     def _fail(self, reason: str) -> None:
         """Ends the run. A reply that waits for its checkpoint is never passed on."""
         self._failure = reason
-        self._recorder.redactor.known.files_are_remote = False
         self._reader.stop()
         self._fail_run(reason)
 

@@ -1,10 +1,8 @@
 """Records the commands that init reports: an event and a span for each."""
 
-import asyncio
 import os
 import shlex
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, cast
 
 from ..guest.protocol import CommandLine, ExecEnded, ExecStarted
@@ -15,7 +13,6 @@ from ..record.spans import OpenSpan
 from ..record.writer import Recorder
 from ..util.text import clip, escape_controls
 from .init_client import InitClient
-from .output_recorder import OutputRecorder
 
 if TYPE_CHECKING:
     from ..llm.observer import ModelObserver
@@ -24,8 +21,6 @@ if TYPE_CHECKING:
 ARGV_LIMIT = 8192
 # Characters of a command line in a question or a message.
 COMMAND_SHOWN = 120
-# What a line that waits counts for, besides its arguments.
-_LINE_SIZE = 64
 
 
 class ProcessRecorder:
@@ -36,10 +31,7 @@ class ProcessRecorder:
         self.top_span = top_span
         self._running: dict[int, tuple[OpenSpan, Cause]] = {}
         self._shims: dict[int, Cause] = {}
-        self._overflowed = self._is_late = False
-        self._late = OutputRecorder(recorder)
-        self._unrecorded: dict[str, asyncio.Future[Cause]] = {}
-        """By its span, each launch that waits for files of secrets, and then gives its cause."""
+        self._overflowed = False
         self.models: ModelObserver | None = None
         """Knows the open tool calls, once the run has had traffic."""
         self.on_launch: Callable[[CommandFields], None] = lambda _command: None
@@ -47,7 +39,7 @@ class ProcessRecorder:
         """Each is told of every command that fails, with its exit code."""
         self.on_start: Callable[[ExecStarted, Cause, Cause | None], None] = lambda _r, _c, _p: None
         self.on_end: Callable[[int], None] = lambda _serial: None
-        init.cause_of, init.once_recorded = self.cause, self.once_recorded
+        init.cause_of = self.cause
         init.subscribe(ExecStarted, self._launched)
         init.subscribe(ExecEnded, self._ended)
 
@@ -55,18 +47,6 @@ class ProcessRecorder:
         if serial is None:
             return None
         return self._running[serial][1] if serial in self._running else self._shims.get(serial)
-
-    def once_recorded(self, cause: Cause | None) -> Awaitable[Cause] | None:
-        """Returns what to wait for, if a process may have been given a secret that is still on its
-        way from a remote sandbox. The result is the cause without that secret."""
-        launch = self._launch_of(cause)
-        return launch and asyncio.shield(launch)
-
-    def in_turn(self, write: Callable[[Cause | None], None], serial: int | None) -> None:
-        """Calls `write` with a process's cause, once all secrets written so far are known."""
-        cause = self.cause(serial)
-        launch = self._launch_of(cause)
-        self._write(lambda: write(launch.result() if launch else cause))
 
     def add_users(self, serial: int, pid: int, span: OpenSpan) -> None:
         """Takes the shim of a `crenel exec`. All that runs below it is the user's."""
@@ -82,42 +62,24 @@ class ProcessRecorder:
             report.command.argv, report.at, calls
         ):
             parent_span, calls, link = tool.span, tool.chain, tool.attributes
-        self._recorder.redactor.known.refresh()
         command = command_of(report.command, self._recorder.redactor)
         if not by_user:
             self.on_launch(command)
         about = {**command, "pid": report.pid, **link}
         span = OpenSpan("process/exec", parent_span, about, report.at)
         cause = Cause(span.id, report.pid, label(command), calls, by_user)
-
-        def write() -> None:
-            fields = command
-            if is_late:  # A secret may be known by now, and must be redacted before the cut.
-                span.attributes.update(
-                    fields := command_of(report.command, self._recorder.redactor)
-                )
-                safe = cause._replace(command=label(fields))
-                self._unrecorded.pop(span.id).set_result(safe)
-                if report.serial in self._running:
-                    self._running[report.serial] = span, safe
-            outer = parents_launch.result() if parents_launch else parent
-            self._recorder.event(
-                CommandLaunched(
-                    msg=label(fields) if is_late else cause.command,
-                    command=fields,
-                    pid=report.pid,
-                    link=link,
-                    span_id=span.id,
-                    ppid=report.ppid,
-                    parent=outer and outer.process,
-                )
+        self._recorder.event(
+            CommandLaunched(
+                msg=cause.command,
+                command=command,
+                pid=report.pid,
+                link=link,
+                span_id=span.id,
+                ppid=report.ppid,
+                parent=parent and parent.process,
             )
-            self._recorder.open_span(span)
-
-        parents_launch = self._launch_of(parent)
-        if is_late := self._recorder.redactor.known.files_are_remote:
-            self._unrecorded[span.id] = asyncio.get_running_loop().create_future()
-        self._write(write, sum(map(len, report.command.argv)))
+        )
+        self._recorder.open_span(span)
         if not cause.by_user:
             self.on_start(report, cause, parent)
         if report.followed:
@@ -141,21 +103,7 @@ class ProcessRecorder:
         if code and not cause.by_user:
             for listener in self.on_failure:
                 listener(cast(CommandFields, span.attributes), code)
-        self._write(partial(self._recorder.end_span, span, report.at, failed=bool(code)))
-
-    def _write(self, write: Callable[[], None], size: int = 0) -> None:
-        """Records at once, or else once a remote sandbox's new files of secrets have come."""
-        self._is_late |= self._recorder.redactor.known.files_are_remote
-        if self._is_late:
-            self._late.add_write(_LINE_SIZE + size, write)
-        else:
-            write()
-
-    def _launch_of(self, cause: Cause | None) -> asyncio.Future[Cause] | None:
-        return self._unrecorded.get(cause.span) if cause else None
-
-    async def finish_recording(self) -> None:
-        await self._late.finish()
+        self._recorder.end_span(span, report.at, failed=bool(code))
 
     def close(self) -> None:
         """Ends the spans of whatever still ran, which has died with the sandbox."""
@@ -166,6 +114,7 @@ class ProcessRecorder:
 
 def command_of(report: CommandLine, redactor: Redactor) -> CommandFields:
     """Returns a command's fields for the record. Its arguments are redacted first, and then cut."""
+    redactor.known.refresh()
     whole: list[str] = redactor.value(report.argv)
     argv: list[str] = []
     room = ARGV_LIMIT

@@ -166,12 +166,7 @@ class ProxyListener:
         dialled, cause = (
             self._init.original_destination(local[0]) if local[1] == PROXY_PORT else (local, None)
         )
-        proxy, launch = self._proxy, self._init.once_recorded(cause)
-
-        async def serve() -> None:
-            await proxy.serve(client, dialled, await launch if launch else cause)
-
-        task = asyncio.create_task(serve())
+        task = asyncio.create_task(self._proxy.serve(client, dialled, cause))
         self._connections.add(task)
         task.add_done_callback(self._connections.discard)
 

@@ -32,8 +32,7 @@ async def live_screens(
         if picture is None or picture == shown:
             yield None
             continue
-        if reading := redactor.known.catch_up():
-            await asyncio.shield(reading)  # A file's new secrets are to be redacted too.
+        redactor.known.refresh()
         shown = picture
         yield safe_screen(picture, redactor)
 

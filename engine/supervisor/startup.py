@@ -39,7 +39,6 @@ _SHARED_WITH_MONITOR = (
     "..workspace.checkpoints.history",
     "..workspace.files",
     "..workspace.private_folder",
-    "..workspace.secrets.file_names",
     "..workspace.secrets.sightings",
 )
 

@@ -104,7 +104,8 @@ class SupervisedSandbox:
         self.work.begin()
         self.sandbox.launch(self._terminal)
         channel = self.sandbox.init.channel
-        if self.sandbox.init.notices and not channel.ready():  # An outage may delay the answer.
+        # An outage may delay the answer, and so may files of secrets that must be read first.
+        if self.sandbox.init.relayed and not channel.ready():
             try:
                 await readable(channel.socket.fileno())
             finally:
@@ -138,7 +139,6 @@ class SupervisedSandbox:
         if self.stdio_server:
             await self.stdio_server.stop()
         self._about_ssh = self._ssh_agent.close() if self._ssh_agent else []
-        await self.processes.finish_recording()
         await self.proxy.settle()
         self.has_ended = True
         self.authorizer.close("run" if self.is_main else "zone")

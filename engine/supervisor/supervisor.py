@@ -118,6 +118,11 @@ class Supervisor:
         writers = [
             each.sandbox.init.channel.socket for each in self._context if each.writes_workspace
         ]
+        for each in self._context:
+            if each.sandbox.init.relayed and each.settings.workspace != "none":
+                self._workspace.follow_relay(
+                    str(each.settings.project.workspace), each.sandbox.init
+                )
         if self._zones:
             self._workspace.begin(writers)
             with phase(self._recorder, "zones/start"):
@@ -137,7 +142,6 @@ class Supervisor:
 
     async def _launch(self, *, detached: bool) -> None:
         main = self._main
-        self._workspace.follow_relay(str(self._settings.project.workspace), main.sandbox.init)
         with phase(self._recorder, "container/start"):
             launched = await main.launch()
         if self._zones:
@@ -159,7 +163,6 @@ class Supervisor:
         recorder, run, main = self._recorder, self._context, self._main
         with phase(recorder, "container/stop"):
             self._activity.stop()
-            self._workspace.leave_relay()
             await main.close()
             if self._settings.limits:  # Its cgroup outlives init.
                 main.sandbox.backend.stop()

@@ -4,6 +4,7 @@ The monitor also sends `StartProgress`, `Failed`, and any event for the record.
 """
 
 from ..guest.channel import Handover, Message
+from ..guest.protocol import WorkspaceListing
 
 
 class GitPrepared(Message):
@@ -15,15 +16,15 @@ class GitPrepared(Message):
 
 
 class FirstCheckpointTaken(Handover):
-    """Brings descriptors, of which one is readable until the monitor has told of a change.
+    """Brings descriptors, of which none is readable as long as nothing can have changed.
 
-    They are the watcher's, and then a pipe that holds a byte while the monitor reads from that.
+    They are the watcher's, and then a socket that ends before the monitor reads from that.
     """
 
     notes: list[str]
     """Lines for the banner."""
-    secret_files: list[str]
-    """The files that exist to hold secrets, relative to the workspace."""
+    listing: WorkspaceListing
+    listed_ns: int
 
 
 class ReplicatedTree(Message):
@@ -83,16 +84,10 @@ class CheckpointTaken(Message):
     pass
 
 
-class ReportSecretFiles(Message):
-    """Asks the monitor to read the notices that wait. It is answered by `SecretFilesReported`."""
-
-
 class SecretFilesChanged(Message):
+    """Names files a moment after their change, including those that no `SecretWatch` follows."""
+
     paths: list[str]
-
-
-class SecretFilesReported(Message):
-    pass
 
 
 class TransferFailed(Message):

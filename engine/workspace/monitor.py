@@ -79,7 +79,6 @@ class Monitor:
         self._replica: Replication | None = None
         """The way to the command's sandbox, if that shares no disk with the host."""
         self._zones: dict[str, ZoneReplica] = {}
-        self._reading, self._begin_reading = os.pipe()
         self._schedule = Schedule()
         self._open_tools: list[ToolCall] = []
         invocation = recognise(settings.command)
@@ -103,9 +102,7 @@ class Monitor:
         git_dirs = [*map(str, protected)]
         self._send(messages.GitPrepared(mounts=mounts, git_dirs=git_dirs, config=config))
         workspace.prepare_checkpoints(settings, lambda text: self._send(StartProgress(text=text)))
-        notes, secret_files = workspace.notes, workspace.tree.take_secret_files()
-        news = [*self._notifier.fds, self._reading]
-        self._send(messages.FirstCheckpointTaken(notes=notes, secret_files=secret_files, fds=news))
+        self._announce_checkpoint()
         if workspace.store:  # Off the start's path, yet long before the kernel would write it.
             threading.Thread(target=workspace.store.sync, daemon=True).start()
         gc.freeze()
@@ -126,6 +123,18 @@ class Monitor:
             self._wait_for_inits(inits)
             last = self._open_tools
         self._end(last)
+
+    def _announce_checkpoint(self) -> None:
+        tree, notes = self._workspace.tree, self._workspace.notes
+        ours, theirs = socket.socketpair()
+        tree.before_reading = ours.close
+        if tree.unwatched():  # No event would tell of a change there.
+            ours.close()
+        listing, at, fds = tree.listing(), tree.surveyed_ns, [*self._notifier.fds, theirs.fileno()]
+        with theirs:
+            self._send(
+                messages.FirstCheckpointTaken(notes=notes, listing=listing, listed_ns=at, fds=fds)
+            )
 
     def _send_trees(self, request: messages.SendTrees | messages.SendHomes) -> None:
         from .isolated.workspace import IsolatedWorkspace
@@ -152,10 +161,6 @@ class Monitor:
                     if self._catch_up():
                         self._checkpoint(_tool_calls(request.tool_calls))
                         self._send(messages.CheckpointTaken())
-                case messages.ReportSecretFiles():
-                    if self._catch_up():
-                        self._read_notices()
-                        self._send(messages.SecretFilesReported())
                 case messages.SandboxEnded():
                     return _tool_calls(request.tool_calls)
                 case _:
@@ -252,10 +257,8 @@ class Monitor:
         began, tree = time.monotonic(), self._workspace.tree
         since, self._heard_until, self._read_at = self._heard_until, time.time(), math.inf
         known = set(tree.repositories)
-        os.write(self._begin_reading, b"!")
         changed = tree.read_events()
         self._report_secret_files()
-        os.read(self._reading, 1)
         if self._replica:
             self._replica.push({str(tree.root)} if tree.overflowed else changed)
         self._note(changed, since)

@@ -73,7 +73,7 @@ class MonitorProcess:
     def read_secret_files(self, files: "SecretFiles") -> None:
         """Reads the files of secrets that the workspace has at the start."""
         self.secret_files = files
-        self.secret_files.add(self.ready.secret_files)
+        self.secret_files.add(self.ready.listing.secret_files)
 
     def _meanwhile(self, message: Message) -> None:
         match message:

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..config.settings import WorkspaceSettings
+from ..guest.exclusions import is_git
 from ..model.mount import Mount
 from ..record.events import Report
 from ..util import paths
 from .attribution.sandbox_activity import SandboxActivity
 from .checkpoints.changes import GitChange, ToolCall, Window
 from .checkpoints.history import History
-from .exclusions import is_git
 from .monitor_process import GitMounts
 from .private_folder import STARTING_SNAPSHOT, PrivateFolder
 from .watched_tree import WatchedTree

@@ -8,16 +8,24 @@ import hashlib
 import marshal
 import os
 import stat
+import time
 from collections import deque
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Collection, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..guest.exclusions import is_git, is_in_rebuildable
 from ..guest.nofollow import grant_owner, is_too_deep, open_folder, settled_time
+from ..guest.protocol import WorkspaceListing
+from ..guest.secret_file_names import (
+    FILE_LIMIT,
+    format_of,
+    holds_secrets,
+    may_hold_secrets,
+    reading_order,
+)
 from ..model.project import Project
 from ..util.paths import closing_fd, write_private
-from .exclusions import is_git, is_in_rebuildable
-from .secrets.file_names import FILE_LIMIT, format_of, holds_secrets, reading_order
 from .watcher import OVERFLOW, Watcher
 
 type _Listing = tuple[int, int, set[str], bool, tuple[str, ...]]
@@ -43,6 +51,10 @@ class WatchedTree:
         """The folders in which a name may have come. Until the caller resets it, that is saved."""
         self.overflowed = False
         """Whether events were lost. It is for the caller to reset."""
+        self.before_reading: Callable[[], None] = lambda: None
+        """Is called before any event is taken from the watcher."""
+        self.surveyed_ns = 0
+        """When the latest survey began."""
         self._root, self._skipped = str(root), {*map(str, skipped)}
         self._file = file
         self._listings: dict[str, _Listing] = {}
@@ -56,6 +68,7 @@ class WatchedTree:
 
     def survey(self) -> None:
         """Brings every folder's listing and watch up to date."""
+        self.surveyed_ns = time.time_ns()
         self._visit(self._root)
 
     def folders(self) -> Collection[str]:
@@ -78,6 +91,19 @@ class WatchedTree:
                 self.watcher.remove(each)
                 self.repositories.discard(each)
 
+    def listing(self) -> WorkspaceListing:
+        """Returns what a `SecretWatch` needs in order to begin, and takes the files of secrets."""
+        folders, start = [self._root], len(self._root) + 1
+        for folder in folders:
+            names = self._listings[folder][2] if folder in self._listings else ()
+            inner = (f"{folder}/{name}" for name in names if may_hold_secrets(name))
+            folders += (path for path in inner if path not in self._skipped)
+        return WorkspaceListing(
+            folders=[path[start:] for path in folders],
+            secret_files=self.take_secret_files(),
+            skipped=[path[start:] for path in self._skipped if path.startswith(f"{self._root}/")],
+        )
+
     def take_secret_files(self) -> list[str]:
         """Returns the files of secrets that were seen or have changed since the last call.
 
@@ -97,6 +123,7 @@ class WatchedTree:
 
     def read_events(self) -> set[str]:
         """Returns the paths that have changed since the last call, as far as events tell."""
+        self.before_reading()
         events = set(self.watcher.read())
         if OVERFLOW in events:
             events.remove(OVERFLOW)

@@ -19,8 +19,6 @@ OVERFLOW: FileEvent = ("", "", False)
 
 _EVENTS = inotify.CHANGES | inotify.DONT_FOLLOW
 _READ_SIZE = 1 << 16
-# Reads in one turn. They take a full queue of the kernel's usual length, with the longest names.
-_READS = 80
 
 # Where the user has none left, half are given back, but for this many.
 _KEPT = 1000
@@ -52,7 +50,7 @@ class Watcher:
     def _waiting(self) -> bytes:
         pieces: list[bytes] = []
         with suppress(BlockingIOError):
-            while self.fds and len(pieces) < _READS:
+            while self.fds and len(pieces) < inotify.READS_IN_QUEUE:
                 pieces.append(os.read(self.fds[0], _READ_SIZE))
                 if not pieces[-1]:
                     self.fds = ()

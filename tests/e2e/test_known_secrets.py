@@ -1,6 +1,7 @@
 """Known secrets reach no byte that Crenel keeps or sends. Every value here is made up."""
 
 import json
+import re
 
 import pytest
 
@@ -125,3 +126,49 @@ r.urlopen("{site.url()}", line.encode())
     assert [each.body for each in site.requests] == [b"ready"]
     assert events("secret.found") == [{"source": file, "names": ["API_KEY"]}]
     assert files_holding(crenel_home / "runs", IN_FOLDER) == []
+
+
+USE_AT_ONCE = """
+import os, socket, subprocess
+def written(path, form="API_TOKEN=%s\\n"):
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with open(path, "w") as file:
+        file.write(form % (token := "kq83Jd0aP" + os.urandom(8).hex()))
+    return token
+def renamed(old, new, token):
+    os.rename(old, new)
+    return token
+JSON = '{"password": "%s"}'
+os.symlink("linked", "linked.env")
+writes = [
+    lambda: written(".env"),
+    lambda: written("app/secrets.json", JSON),
+    lambda: written("app/secrets.json", JSON),
+    lambda: written("app/old/secrets.yaml", "token: %s"),
+    lambda: written("new/deep/.netrc", "machine a login b password %s"),
+    lambda: written("new/deep/credentials", "[a]\\nsecret_key = %s"),
+    lambda: written("linked.env"),
+    lambda: renamed("draft", "app/auth.json", written("draft", JSON)),
+    lambda: renamed("vendor/a", "moved", written("vendor/a/b/token.json", JSON)),
+    *[lambda n=n: written(f"many/{n}.env") for n in range(20)],
+]
+for write in writes:
+    with socket.create_connection(("a.test", 80)) as server:
+        server.sendall(b"GET /")
+        server.sendall(f"{write()} HTTP/1.1\\r\\nHost: a.test\\r\\n\\r\\n".encode())
+        print(server.recv(12).decode())
+subprocess.run(["/bin/true", written("app/key.json", JSON)])
+subprocess.run(["sh", "-c", "/bin/ls " + "." * 98 + written("app/token.json", JSON)])
+print(written("last/secrets.toml", 'token = "%s"') + ("\\n" + "." * 999) * 4000)
+"""
+
+
+def test_any_new_file_of_secrets_is_known_before_its_first_use(sandboxed, workspace, crenel_home):
+    (workspace / "app/old").mkdir(parents=True)
+    (workspace / "app/old/secrets.yaml").touch()
+    flags = "--add-host=a.test:127.0.0.1", "--allow=a.test", "--rule=exec deny ls"
+    result = sandboxed(["python3", "-c", USE_AT_ONCE], *flags)
+    assert result.stdout.splitlines()[:29] == ["HTTP/1.1 403"] * 29, result.stderr
+    stored = b"".join(file.read_bytes() for file in crenel_home.glob("runs/*/*.jsonl"))
+    assert b"refused to run ls" in stored and stored.count(b"." * 999) == 4000
+    assert not re.search(b"kq83Jd0aP[0-9a-f]", stored)

@@ -30,7 +30,6 @@ from .wire import ProtocolViolation
 
 # These fail the batch. Any other error concerns one path, such as a name that a disk forbids.
 DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE, errno.ENOMEM
-_CONFLICT = "it has changed on both sides"
 # The longest tick of the clock that a kernel stamps files by, in seconds.
 _TICK = 0.01
 
@@ -230,7 +229,7 @@ class BatchCommit:
             os.utime(name, ns=(change.modified, change.modified), dir_fd=fd, follow_symlinks=False)
         found = os.lstat(name, dir_fd=fd)
         if tree.is_guest and found.st_ino != entry.stamp[INODE]:
-            raise OSError(errno.EBUSY, _CONFLICT)
+            raise OSError(errno.EBUSY, wire.CONFLICT)
         entry.stamp = tree.stamp(found)
 
     def _put_leaf(self, change: StagedChange) -> None:
@@ -306,7 +305,7 @@ class BatchCommit:
 
     def _check_conflict(self, change: StagedChange, fd: int, name: bytes, known: Children) -> None:
         if change.tree.is_guest and not _matches(change.tree, known.get(name), fd, name):
-            raise OSError(errno.EBUSY, _CONFLICT)
+            raise OSError(errno.EBUSY, wire.CONFLICT)
 
     def _remove(self, change: StagedChange) -> None:
         """Removes what both ends know at a path. What is new or changed here stays."""
@@ -336,7 +335,7 @@ class BatchCommit:
         if not tree.find(change.path):
             return
         if tree.is_guest:
-            raise OSError(errno.EBUSY, _CONFLICT)
+            raise OSError(errno.EBUSY, wire.CONFLICT)
         if not self._guard.lies_below(tree, change.path):
             _, name, children = self._locate(tree, change.path, to_write=False)
             del children[name]  # The next push sends what is left as new.

@@ -27,8 +27,6 @@ _EVENTS = inotify.CHANGES | inotify.OPEN | inotify.CLOSE_NOWRITE
 _CLOSES = inotify.CLOSE_WRITE | inotify.CLOSE_NOWRITE
 # The server's own reads send events too, and must not fill the kernel's queue of 16,384.
 _PATHS_BETWEEN_READS = 500
-# These take a full queue with the longest names, and end even if the command floods it.
-_READS = 80
 
 
 class VolumeWatcher:
@@ -49,7 +47,7 @@ class VolumeWatcher:
     def read(self) -> None:
         """Notes the events that wait."""
         with suppress(BlockingIOError):
-            for _ in range(_READS if self.inotify.fd >= 0 else 0):
+            for _ in range(inotify.READS_IN_QUEUE if self.inotify.fd >= 0 else 0):
                 for number, mask, name in inotify.parse_events(os.read(self.inotify.fd, READ_SIZE)):
                     if owner := self.owners.get(number):
                         owner[0].note(owner[1], mask, name)

@@ -21,6 +21,8 @@ FOLDER, FILE, PATCH, BLOCK, LINK, MOVE, REMOVE, SKIPPED = range(8)
 
 PARTLY_IN_PLACE = "partly in place"
 """The reason of a receiver whose disk failed while it was changing its trees."""
+CONFLICT = "it has changed on both sides"
+"""The reason for which the server keeps its own version of a path."""
 
 BLOCK_SIZE = 1 << 18
 PATH_LIMIT = 8192

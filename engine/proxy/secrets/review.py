@@ -37,10 +37,6 @@ class RunSecrets:
     models: set[Request] = field(default_factory=set[Request])
     """Where a request has proved to be a model's, so that the next need not be parsed for that."""
 
-    async def catch_up(self) -> None:
-        if pending := self.known.catch_up():
-            await asyncio.shield(pending)
-
     def keep_out_of_record(self, body: BodyCapture) -> None:
         """Drops a captured body that packs a secret, or breaks off within one.
 

@@ -43,6 +43,7 @@ async def stream_searched(
     while True:
         is_last, is_whole = upload.ended, upload.ended or upload.between_messages
         if data := upload.take():
+            secrets.known.refresh()
             scanner.feed(data)
             unsent.append(data)
         upload.on_room()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -45,12 +45,9 @@ class KnownSecrets:
         """For each value, the first name under which it was added."""
         self.reach = 0
         """The most bytes that one match can span."""
-        self.catch_up: Callable[[], Awaitable[None] | None] = lambda: None
-        """Returns what to wait for, if files have changed whose secrets may not be here yet."""
         self.refresh: Callable[[], None] = lambda: None
-        """Adds at once the secrets of the likeliest files. It is for callers that cannot wait."""
-        self.files_are_remote = False
-        """Whether only `catch_up` can tell of a new file, which is written on another machine."""
+        """Adds the secrets that have been written to files. Call it after reading something from
+        a sandbox, and before redacting or searching that."""
         self._on_added = on_added
         self._forms: dict[bytes, _Form] = {}
         self._search: tuple[Database, list[list[bytes]]] | None = None

@@ -90,7 +90,7 @@ class HostEnd(Mux):
                 signal.alarm(0)
                 self._reports.waiting.clear()
                 self._supervisor.socket.shutdown(socket.SHUT_WR)
-            case protocol.SecretFileContent():
+            case protocol.SecretFileContent() | protocol.SecretWatchBehind():
                 self._secret_files.send_unless_gone(message)
             case _:
                 self._supervisor.send(message)

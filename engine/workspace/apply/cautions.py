@@ -4,9 +4,9 @@ import os
 import stat
 from pathlib import Path
 
+from ...guest.exclusions import is_git
 from ..checkpoints.changes import FileChange
 from ..diff.auto_run_files import host_may_run
-from ..exclusions import is_git
 
 AUTO_RUN = "your tools may run these, so review them first"
 EXECUTABLE = "newly executable"

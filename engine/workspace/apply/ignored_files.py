@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from ...guest.secret_file_names import holds_secrets
 from ...record.runs import load
 from ...util import paths
 from ...util.clock import epoch
@@ -12,7 +13,6 @@ from ..checkpoints.changes import FileChange, GitChange, is_unread
 from ..diff.lines import is_binary
 from ..diff.merge import Contents
 from ..git.changes import for_paths, work_tree_of
-from ..secrets.file_names import holds_secrets
 from ..undo.workspace_access import WorkspaceAccess
 from .host_git import ignored
 from .unapplied import CopyWork

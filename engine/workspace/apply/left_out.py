@@ -5,9 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ...guest.exclusions import (
+    CACHES,
+    REBUILDABLE,
+    is_git,
+    is_in_rebuildable,
+    is_marked_rebuildable,
+)
 from ...guest.nofollow import open_folder
 from ...util.paths import closing_fd
-from ..exclusions import CACHES, REBUILDABLE, is_git, is_in_rebuildable, is_marked_rebuildable
 
 
 def in_new_folders(copy: Path, folders: Iterable[str]) -> Iterator[str]:

@@ -12,6 +12,7 @@ import os
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+from ...guest.exclusions import is_git
 from ...record.runs import is_alive
 from ...util import paths
 from ...util.errors import CrenelError
@@ -20,7 +21,6 @@ from ..checkpoints.changes import FileChange, GitChange
 from ..checkpoints.store import Store
 from ..diff.merge import Contents
 from ..diff.timeline import Selection, Timeline
-from ..exclusions import is_git
 from ..git.changes import for_paths
 from ..undo.plan import OnConflict, Plan, require_finished
 from .cautions import LINKS, cautions

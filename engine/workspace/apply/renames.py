@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import starmap
 
+from ...guest.exclusions import is_in_rebuildable
 from ...util.errors import CrenelError
 from ..checkpoints.changes import FileChange, FileState, is_unread
 from ..diff.merge import Contents, MergeConflict, merge
-from ..exclusions import is_in_rebuildable
 from ..git.command import GitError
 from ..git.config import HostGit
 from ..git.renames import find_renames

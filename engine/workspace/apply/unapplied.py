@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
+from ...guest.exclusions import is_git
 from ...record.runs import load
 from ...record.schema import DAMAGE
 from ...util import paths
 from ...util.errors import CrenelError
 from ..checkpoints.changes import ROOT, Changes, FileChange, FileState, same
 from ..checkpoints.history import History
-from ..exclusions import is_git
 from ..isolated.copies import chain_of, copy_of
 from . import left_out
 from .branches import is_merged

@@ -7,12 +7,12 @@ from collections.abc import Collection, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ...guest.exclusions import CACHES
 from ...record import events
 from ...util.errors import CrenelError
 from ...util.text import counted
 from ..attribution.attributor import Attributor
 from ..diff.lines import count_changes
-from ..exclusions import CACHES
 from .changes import UNREAD, Changes, FileChange, GitChange, Step, ToolCall
 from .history import History
 from .large_files import LargeFiles

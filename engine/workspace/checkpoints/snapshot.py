@@ -10,9 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from ...guest.exclusions import REBUILDABLE, is_git, is_marked_rebuildable, is_whiteout
 from ...guest.nofollow import is_too_deep, open_folder, settled_time
 from ...util.paths import checkpoints_dir, closing_fd, write_private
-from ..exclusions import REBUILDABLE, is_git, is_marked_rebuildable, is_whiteout
 from .changes import LAG, ROOT, FileChange, FileState, Window, unread_id
 from .store import FILE_LIMIT
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from pathlib import PurePath
 
+from ...guest.exclusions import is_git
 from ...util.text import counted, first_few
 from ..checkpoints.changes import is_unread, same_content
 from ..checkpoints.history import History
 from ..checkpoints.store import Store
-from ..exclusions import is_git
 from ..messages import WorkspaceFinished
 from .review import FileDiff, Review
 from .timeline import EVERYTHING

@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ...guest.exclusions import CACHES, REBUILDABLE, is_git, is_marked_rebuildable
 from ...guest.nofollow import is_too_deep, open_folder, settled_time
 from ...util.disk_usage import size
 from ...util.errors import CrenelError
 from ...util.paths import closing_fd
-from ..exclusions import CACHES, REBUILDABLE, is_git, is_marked_rebuildable
 from ..git.sync.discovery import is_dependency
 from .file_copy import copy_file, has_reflinks
 from .manifest import Manifest, ManifestEntry, folder_entry, join, remove

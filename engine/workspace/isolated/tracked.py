@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ..exclusions import CACHES, REBUILDABLE
+from ...guest.exclusions import CACHES, REBUILDABLE
 from ..git.command import Git, GitError
 from ..git.config import HostGit
 from ..git.repositories import enclosing

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ...config.settings import WorkspaceSettings
+from ...guest.exclusions import is_in_rebuildable
 from ...guest.nofollow import grant_owner
 from ...model.mount import Mount
 from ...record.events import Report
@@ -19,7 +20,6 @@ from ..attribution.sandbox_activity import SandboxActivity
 from ..checkpoints.changes import ToolCall, Window
 from ..checkpoints.save_files import link_file
 from ..checkpoints.store import Store
-from ..exclusions import is_in_rebuildable
 from ..git.directory import Directory
 from ..git.isolated.session import IsolatedGit
 from ..monitor_process import GitMounts

@@ -9,15 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...guest.channel import Message
+from ...guest.exclusions import REBUILDABLE
+from ...guest.transfer.wire import CONFLICT
 from ...process.spawn import StartProgress
 from ...record import events
 from ...util import paths
 from ...util.disk_usage import size
 from ...util.text import escape_controls
-from ..exclusions import REBUILDABLE
 from ..isolated.workspace import IsolatedWorkspace
 from ..messages import ReplicatedTree, SendTrees, TransferFailed
-from ..transfer.client import TransferClient, TransferError, TransferLost, TransferOutcome, Tree
+from ..transfer.client import (
+    SkippedPaths,
+    TransferClient,
+    TransferError,
+    TransferLost,
+    TransferOutcome,
+    Tree,
+)
 from .denied import DeniedPaths
 from .git_objects import AllowedTrees
 from .home import CACHES, RunHome
@@ -61,7 +69,7 @@ class Replication:
         try:
             trees = [*map(self._tree, request.trees)]
             allowed = AllowedTrees(self._denied, workspace.git, scratch, self._say)
-            self._warn_of(self._client.send(allowed.of(trees), _progress(self._say)))
+            self._warn_of(self._client.send(allowed.of(trees), _progress(self._say)).skipped)
         except BaseException:
             self._client.close()
             raise
@@ -110,14 +118,19 @@ class Replication:
         # A folder is compared with all below it, and what changes in one has its own notice.
         others = {os.path.normpath(path) for path in changed} - self._written
         self._written = set()
-        self._push([*map(Path, others)])
+        self._warn_of(self._push([*map(Path, others)]))
 
     def push_home(self) -> None:
-        self._warn_of(self._client.push([self._home]))
+        self._warn_of(self._client.push([self._home]).skipped)
 
     def push_git(self) -> None:
-        if self._workspace.git.take_sent():
-            self._push(self._git_trees)
+        skipped = self._push(self._git_trees) if self._workspace.git.take_sent() else []
+        others = [
+            (at, reason) for at, reason in skipped if (at.name, reason) != ("index", CONFLICT)
+        ]
+        if others != skipped and not self.pull():
+            self._workspace.git.owe_indexes_again()
+        self._warn_of(others)
 
     def finish(self) -> None:
         """Brings back the rest once the sandbox has gone, and lets its volume go."""
@@ -149,13 +162,14 @@ class Replication:
         is_covered = self._denied.covers(f"{self._workspace.origin}/{path}")
         return is_covered and path not in self._made_there
 
-    def _push(self, places: list[Path]) -> None:
+    def _push(self, places: list[Path]) -> SkippedPaths:
         try:
             with self._unless_lost():
                 if places and not self._lost:
-                    self._warn_of(self._client.push(places))
+                    return self._client.push(places).skipped
         except TransferError as error:
             self._warn(str(error))
+        return []
 
     def _took(self, outcome: TransferOutcome, asked_at: float) -> None:
         self.pulled_at = asked_at
@@ -166,7 +180,7 @@ class Replication:
         for path in outcome.changed:
             while (path := path.rpartition("/")[0]) and path not in self._written:
                 self._written.add(path)
-        self._warn_of(outcome)
+        self._warn_of(outcome.skipped)
 
     @contextmanager
     def _unless_lost(self) -> Generator[None]:
@@ -176,8 +190,8 @@ class Replication:
             self._lost = error
             self._send(TransferFailed(error=str(error)))
 
-    def _warn_of(self, outcome: TransferOutcome) -> None:
-        for path, reason in outcome.skipped:
+    def _warn_of(self, skipped: SkippedPaths) -> None:
+        for path, reason in skipped:
             name = str(path).removeprefix(f"{self._workspace.root}/")
             self._warn(f"{name.replace(str(self._home), '~')} was not transferred: {reason}")
 

@@ -5,11 +5,9 @@ import re
 from collections.abc import Iterator
 
 from ...guest.nofollow import read_lines_within
+from ...guest.secret_file_names import EXAMPLES, SIZE_LIMIT, format_of
 from ...record.redaction.secret_values import is_phrase, looks_random, secrets_in
-from .file_names import EXAMPLES, format_of
 from .parsers import entries
-
-SIZE_LIMIT = 128 * 1024
 
 # A form's texts are kept in such files as `auth.json`, under such names as `password`.
 _PROSE = re.compile(r"\s|\A(?=\D*\Z)[ -~]*+[^ -~]")

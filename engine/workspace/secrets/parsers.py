@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, cast
 from urllib.parse import urlsplit
 
-from .file_names import SecretFormat
+from ...guest.secret_file_names import SecretFormat
 
 
 class Entry(NamedTuple):

@@ -5,19 +5,22 @@ The limits keep a huge or hostile workspace from slowing the run, or from fillin
 """
 
 import re
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
-from ...guest.nofollow import FileVersion, read_lines_within, version_within
+from ...guest.nofollow import read_lines_within, version_within
+from ...guest.protocol import WorkspaceListing
+from ...guest.secret_file_names import FILE_LIMIT, SIZE_LIMIT, format_of, reading_order
+from ...guest.secret_watch import ALWAYS_POLLED, SecretWatch
 from ...model.secret_name import SecretName
 from ...record.events import Report, RunEvent, SecretsFound, SecretsLimited
 from ...record.redaction.known_secrets import KnownSecrets
 from ...util.cpu_limit import OutOfTime, cpu_limit
 from ...util.text import escape_controls, first_few
-from .file_names import FILE_LIMIT, format_of, reading_order
 
 # Values in one file, and in all. A long one counts once for each `_LINE` characters.
 VALUES_IN_FILE, VALUE_LIMIT, _LINE = 200, 600, 64
@@ -25,17 +28,17 @@ VALUES_IN_FILE, VALUE_LIMIT, _LINE = 200, 600, 64
 CPU_AT_ONCE, CPU_SHARE = 1, 0.05
 # Some parsers take quadratic time on text that is made for it. They get this many seconds.
 CPU_FOR_FILE = 1
-# `refresh` looks at this many files. It looks for the usual ones even before they exist.
-_POLLED, _USUAL = 16, (".env", ".env.local")
+# These are read however many other files there are.
+_USUAL = ".env", ".env.local"
 
 
 class SecretFiles:
     def __init__(self, root: Path, known: KnownSecrets, report: Report) -> None:
         self.report = report
         self._root, self._known = str(root), known
-        self._states: dict[str, FileVersion] = {}
+        self._watch: SecretWatch | None = None
+        self._present: set[str] = set()
         self._digests: dict[str, int] = {}
-        self._polled = dict.fromkeys(_USUAL)
         self._waiting: set[str] = set()
         self._given: dict[str, bytes] = {}
         self._values = Counter[bool]()
@@ -50,6 +53,8 @@ class SecretFiles:
         if waiting[FILE_LIMIT:]:
             self._warn("files", waiting[FILE_LIMIT], f"there are over {FILE_LIMIT} such files")
         self._waiting = set(waiting[:FILE_LIMIT])
+        for path in waiting[FILE_LIMIT:]:
+            self._given.pop(path, None)
         now = time.monotonic()
         earned, self._counted_at = CPU_SHARE * (now - self._counted_at), now
         self._cpu_left = min(self._cpu_left + earned, CPU_AT_ONCE)
@@ -70,40 +75,41 @@ class SecretFiles:
         self._given[path] = content
         self.add([path])
 
-    def likeliest(self) -> list[str]:
-        """Returns the files at which `refresh` looks."""
-        return [*self._polled]
+    def follow(self, listing: WorkspaceListing, listed_ns: int) -> None:
+        """Has `refresh` find what has changed on this machine since a listing was made.
+
+        Without inotify it follows only the top folder and the first files, for the user's edits.
+        The sandbox is then in a VM, whose relay watches everything.
+        """
+        if not (has_inotify := sys.platform == "linux"):
+            files = listing.secret_files[:ALWAYS_POLLED]
+            listing = WorkspaceListing(folders=[""], secret_files=files, skipped=[])
+        self._watch = SecretWatch(self._root, listing, since_ns=listed_ns, enters_new=has_inotify)
+        self._watch.on_behind = self.note_behind
+
+    def note_behind(self, path: str) -> None:
+        """Warns, with the next `refresh`, that a watch has had no time for a path."""
+        self._warn("watch", path or ".", "too many folders are new or have no inotify watch")
 
     def refresh(self) -> None:
-        """Reads those of the first few files that have changed. It costs a `stat` for each."""
-        changed = [path for path in self._polled if not self._is_current(path)]
-        if changed or self._waiting:
+        """Reads the files that have changed. If none has, that costs one system call."""
+        changed = self._watch.changes() if self._watch else []
+        if changed or self._waiting or self._unreported:
             self.add(changed)
-
-    def _is_current(self, path: str) -> bool:
-        state = version_within(self._root, path)
-        return state == self._states.get(path) and (not state or state[2] != 0)
 
     def _read(self, path: str) -> None:
         if content := self._given.pop(path, None):
             self._parse(path, content)
-        if not (state := version_within(self._root, path)):
-            self._states.pop(path, None)
+        if not version_within(self._root, path):
+            self._present.discard(path)
             self._digests.pop(path, None)
-            if path not in _USUAL:
-                self._polled.pop(path, None)
             return
-        if path not in self._states and len(self._states) >= FILE_LIMIT and path not in _USUAL:
+        if path not in self._present and len(self._present) >= FILE_LIMIT and path not in _USUAL:
             self._warn("files", path, f"there are over {FILE_LIMIT} such files")
             return
-        from .file_reader import SIZE_LIMIT
-
-        self._states[path] = state
-        written_as = format_of(path.rpartition("/")[2])
-        if len(self._polled) < _POLLED and written_as == "dotenv":
-            self._polled[path] = None
+        self._present.add(path)
         content, is_cut = read_lines_within(self._root, path, SIZE_LIMIT)
-        if is_cut and written_as != "key":  # That is a bundle of certificates.
+        if is_cut and format_of(path.rpartition("/")[2]) != "key":  # That is a certificate bundle.
             self._warn("size", path, f"only its first {SIZE_LIMIT // 1024} KB are read")
         self._parse(path, content)
 

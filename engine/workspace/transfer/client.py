@@ -28,6 +28,8 @@ from .limits import BATCH_LIMIT, LimitedReceiver
 
 type TransferProgress = Callable[[int, int], None]
 """Takes the number of names sent so far, and their bytes."""
+type SkippedPaths = list[tuple[Path, str]]
+"""The paths that did not travel, each with a reason, which may be the sandbox's own text."""
 
 _PROGRESS_NAMES = 100
 
@@ -70,8 +72,7 @@ class Tree(NamedTuple):
 class TransferOutcome(NamedTuple):
     changed: list[str]
     """The host's paths whose change has travelled. A folder that went or moved stands alone."""
-    skipped: list[tuple[Path, str]]
-    """The paths that did not travel, each with a reason, which may be the sandbox's own text."""
+    skipped: SkippedPaths
     wire_bytes: int
 
 

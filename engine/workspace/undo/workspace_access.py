@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
+from ...guest.exclusions import is_whiteout
 from ...guest.nofollow import change_mode, open_as_owner, open_folder
 from ...util.errors import CrenelError
 from ..checkpoints.changes import ROOT, FileState, unread_id
 from ..checkpoints.history import History
 from ..checkpoints.store import FILE_LIMIT
-from ..exclusions import is_whiteout
 from ..isolated.layers.host_writes import prepare_to_write
 
 _TO_READ, _TO_WRITE = stat.S_IRUSR | stat.S_IXUSR, stat.S_IRWXU

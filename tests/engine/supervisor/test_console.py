@@ -9,7 +9,6 @@ from crenel.engine.supervisor.console import Console
 
 def test_the_loop_runs_while_the_last_output_is_on_its_way():
     recorder = Mock()
-    recorder.redactor.known.catch_up.return_value = None
     console = Console(recorder, None, Mock(), relayed=True, reads_screen=False)
     reader, writer = os.pipe()
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 from itertools import batched
 from pathlib import Path
 
+from ....guest.secret_file_names import holds_secrets
 from ... import files
 from ...checkpoints.changes import FileChange
 from ...diff.merge import MergeConflict, merge_texts
-from ...secrets.file_names import holds_secrets
 from ..config import ignore_file
 from ..directory import Directory
 from ..sync import refs

@@ -11,10 +11,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from ....guest.exclusions import is_git
 from ....record.events import Report
 from ....util import paths
 from ... import files
-from ...exclusions import is_git
 from .. import state_file
 from ..command import GitError, init_repository
 from ..config import HostGit, render

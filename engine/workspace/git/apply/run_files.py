@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from ....guest.exclusions import is_in_rebuildable
 from ...checkpoints.changes import FileChange, FileState, is_unread
 from ...checkpoints.store import Store
 from ...diff.merge import Contents
-from ...exclusions import is_in_rebuildable
 from ..directory import Directory
 from ..isolated.mirror import SavedMirrors
 

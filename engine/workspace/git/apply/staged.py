@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from ....guest.secret_file_names import holds_secrets
 from ....util.text import first_few
 from ...diff.merge import MergeConflict
-from ...secrets.file_names import holds_secrets
 from ..sync import index
 from ..sync.state import Key
 from .commits import CommitConflict

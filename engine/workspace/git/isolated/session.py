@@ -14,10 +14,11 @@ from ..command import reason
 from ..directory import Directory
 from ..sync.discovery import is_dependency
 from ..sync.host_repository import HostRepository
+from ..sync.index import Index
 from ..sync.private_clone import Reflogs, create_private_dir
 from ..sync.repository_sync import RepositorySync
 from ..sync.startup import Startup
-from ..sync.state import SavedWorkspace
+from ..sync.state import Key, SavedWorkspace
 from ..sync.workspace_sync import WorkspaceSync
 from ..user_setup.settings import user_setup
 from . import pins
@@ -117,6 +118,14 @@ class IsolatedGit:
             sync.has_sent = False
         return bool(sent)
 
+    def owe_indexes_again(self) -> None:
+        """Has the next sync repeat its changes to the indexes, as the sandbox kept one of its own.
+
+        Even `git status` writes the index. Call this once the sandbox's has been brought back.
+        """
+        for sync in self._mirrored():
+            sync.owe_indexes_again()
+
     def _mirrored(self) -> "list[MirroredRepository]":
         return [sync for sync in self._sync.syncs if isinstance(sync, MirroredRepository)]
 
@@ -133,11 +142,25 @@ class MirroredRepository(RepositorySync):
     """Syncs one private git directory with its mirror."""
 
     is_replicated = has_sent = False
+    _last_sent: tuple[dict[Path, Index], set[Key]] | None = None
+    """The private indexes before the latest sync, and their entries that it wrote."""
+
+    def sync(self) -> None:
+        self._last_sent = None
+        super().sync()
+
+    def owe_indexes_again(self) -> None:
+        if self._last_sent:
+            self.private.state.indexes, keys = self._last_sent
+            self.saved.outgoing |= keys
+            self.private.mark_changed()
 
     def _send(self) -> None:
         """Packs the refs of a replica only when it must, as git's locks do not reach there."""
         if not self.is_replicated or self.saved.outgoing:
             self.has_sent = True
+            keys = {key for key in self.saved.outgoing if key.kind == "index"}
+            self._last_sent = self.private.state.indexes.copy(), keys
             super()._send()
 
     def sync_worktrees(self, pointers: dict[Path, Path] | None = None) -> None:

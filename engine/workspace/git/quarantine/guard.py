@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from ....guest.exclusions import is_in_rebuildable
 from ....model.mount import Mount
 from ....record.events import NotApplied, Report
 from ....util.text import first_few
 from ... import files
-from ...exclusions import is_in_rebuildable
 from .. import state_file
 from ..command import Git, GitError
 from ..repositories import (

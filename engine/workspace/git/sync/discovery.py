@@ -9,9 +9,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ....guest.exclusions import is_in_rebuildable
 from ....model.project import proven_common_dir
 from ... import files
-from ...exclusions import is_in_rebuildable
 from ..command import GitError
 from ..config import HostGit, is_true
 from ..directory import Directory

@@ -5,11 +5,11 @@ import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from ....guest.exclusions import is_whiteout
 from ....guest.nofollow import open_folder
 from ....util import paths
 from ....util.errors import CrenelError
 from ....util.paths import closing_fd
-from ...exclusions import is_whiteout
 from . import xattrs
 from .overlay import Overlay
 from .store import DependencyLayer

@@ -10,9 +10,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from ....guest.exclusions import is_whiteout
 from ....guest.nofollow import open_folder
 from ....util import paths
-from ...exclusions import is_whiteout
 from . import xattrs
 from .overlay import Overlay
 from .store import DependencyLayer

@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from ....guest.exclusions import REBUILDABLE, marks_of
 from ....process import spawn
 from ....util import paths
 from ....util.errors import CrenelError
 from ....util.paths import closing_fd
-from ...exclusions import REBUILDABLE, marks_of
 from ..file_copy import has_reflinks
 from ..manifest import remove
 from ..mirror import CheckRoom

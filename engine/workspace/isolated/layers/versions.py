@@ -15,10 +15,10 @@ from itertools import groupby
 from operator import attrgetter, eq
 from pathlib import Path
 
+from ....guest.exclusions import is_git
 from ....guest.nofollow import is_too_deep, open_folder, settled_time
 from ....util import paths
 from ....util.paths import closing_fd
-from ...exclusions import is_git
 from ..file_copy import copy_file
 from ..mirror import CheckRoom
 from .store import DependencyLayer

@@ -21,6 +21,7 @@ from tests.e2e.clients.test_capture import (
     test_udp_fails_at_once_and_is_recorded,
 )
 from tests.e2e.clients.test_tools import test_git_over_ssh_needs_a_tcp_rule
+from tests.e2e.test_known_secrets import test_any_new_file_of_secrets_is_known_before_its_first_use
 from tests.engine.credentials.ssh.test_runs import (
     test_git_logs_in_to_the_granted_host_and_to_no_other,
     test_more_clients_than_are_served_at_once_all_get_their_answer,

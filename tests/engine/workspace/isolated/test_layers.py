@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 import time_machine
 
+from crenel.engine.guest.exclusions import is_marked_rebuildable
 from crenel.engine.guest.nofollow import settled_time
 from crenel.engine.sandbox.backends.bubblewrap.overlay_mount import OverlayRefused, start_within
 from crenel.engine.util import paths
 from crenel.engine.util.errors import CrenelError
-from crenel.engine.workspace.exclusions import is_marked_rebuildable
 from crenel.engine.workspace.isolated.layers import availability, store, versions
 from crenel.engine.workspace.isolated.layers.flatten import flatten
 from crenel.engine.workspace.isolated.layers.overlay import OPTIONS_LIMIT, Overlay

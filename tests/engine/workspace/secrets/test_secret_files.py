@@ -8,10 +8,10 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
+from crenel.engine.guest.secret_file_names import FILE_LIMIT
 from crenel.engine.record.redaction.known_secrets import KnownSecrets
 from crenel.engine.workspace import watched_tree
 from crenel.engine.workspace.secrets import secret_files
-from crenel.engine.workspace.secrets.file_names import FILE_LIMIT
 from crenel.engine.workspace.secrets.secret_files import SecretFiles
 from crenel.engine.workspace.watched_tree import WatchedTree
 from crenel.engine.workspace.watcher import Watcher
@@ -30,7 +30,8 @@ class Found:
         self.tree = WatchedTree(workspace, workspace.parent / "listings", Watcher(), [])
         self.tree.survey()
         self.files = SecretFiles(workspace, self.known, self.events.append)
-        self.files.add(self.tree.take_secret_files())
+        self.files.follow(listing := self.tree.listing(), self.tree.surveyed_ns)
+        self.files.add(listing.secret_files)
 
     @property
     def names(self):

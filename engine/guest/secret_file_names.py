@@ -1,13 +1,17 @@
 """Tells by its path whether a file exists to hold secrets, and in which format."""
 
-from typing import Literal
+from .exclusions import REBUILDABLE, is_git
 
-from ..exclusions import REBUILDABLE
+TYPE_CHECKING = False  # Importing `typing` would add to a relayed sandbox's start.
+if TYPE_CHECKING:
+    from typing import Literal
 
 type SecretFormat = Literal["dotenv", "ini", "json", "yaml", "toml", "netrc", "urls", "key"]
 
 FILE_LIMIT = 200
 """How many files of secrets a run follows."""
+SIZE_LIMIT = 128 * 1024
+"""How many bytes of each it reads."""
 
 _BY_NAME: dict[str, SecretFormat] = {
     **dict.fromkeys((".envrc", ".flaskenv", ".dev.vars", ".secrets", ".npmrc"), "dotenv"),
@@ -62,6 +66,11 @@ def holds_secrets(path: str) -> bool:
     if not (found := format_of(name)) or not _DEPENDENCIES.isdisjoint(folders):
         return False
     return found == "dotenv" or _FIXTURES.isdisjoint(folders)
+
+
+def may_hold_secrets(folder: str) -> bool:
+    """Says whether the files of secrets count that lie below a folder with this name."""
+    return folder not in _DEPENDENCIES and not is_git(folder)
 
 
 def reading_order(path: str) -> tuple[int, str]:
