@@ -392,6 +392,8 @@ class HttpFlow:
         if self._over:
             return
         self._over = True
+        if len(self._context.proxy.tracker.open) == 1:  # No other write could share the turn.
+            self._context.connection.transport.flush()  # So the client need not wait for the record.
         if self._has_body and (secrets := self._context.proxy.secrets).known:
             secrets.keep_out_of_record(self._tracked.sent)
         self._tracked.finish(error)

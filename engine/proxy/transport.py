@@ -114,7 +114,7 @@ class Transport(asyncio.Protocol):
         if self._batch_size >= BATCH:
             self.flush()
         elif len(self._batch) == 1:
-            self._loop.call_soon(self.flush)
+            self._loop.call_soon(self._flush_batch)
 
     def flush(self) -> None:
         data = b"".join(self._batch)
@@ -184,6 +184,10 @@ class Transport(asyncio.Protocol):
         self.full = False
         if self._receiver:
             self._receiver.drained()
+
+    def _flush_batch(self) -> None:
+        if self._batch:
+            self.flush()
 
     async def _change(self) -> None:
         self._changed.clear()

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # A command that lasts this long will probably make a request; a shorter one is spared the import.
 WARM_UP_DELAY = 0.05
+# An agent is sure to make one. This only lets the run's client attach first.
+AGENT_WARM_UP_DELAY = 0.005
 # Out of descriptors, the listener stays readable; trying again at once would spin.
 ACCEPT_RETRY = 0.1
 # With one, a new connection would wait a busy turn of the loop for each that is ahead of it.
@@ -88,9 +90,10 @@ class ProxyListener:
         for fd in listeners:
             self._watch(socket.socket(fileno=fd), self._accept)
 
-    def warm_up_soon(self) -> None:
+    def warm_up_soon(self, *, is_agent: bool) -> None:
         """Schedules the proxy's import. Call it as the command starts."""
-        self._warm_up = asyncio.get_running_loop().call_later(WARM_UP_DELAY, lambda: self._proxy)
+        delay = AGENT_WARM_UP_DELAY if is_agent else WARM_UP_DELAY
+        self._warm_up = asyncio.get_running_loop().call_later(delay, lambda: self._proxy)
 
     def in_flight(self) -> list[InFlight]:
         return self._proxy.in_flight() if self._loaded else []

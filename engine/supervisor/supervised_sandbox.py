@@ -123,7 +123,7 @@ class SupervisedSandbox:
         self.proxy.listen(self.sandbox.init.resolver, self.sandbox.init.listener)
         self.proxy.listen_fallback_ports(listeners)
         if self.is_main and self._expects_requests():  # Few zones make any.
-            self.proxy.warm_up_soon()
+            self.proxy.warm_up_soon(is_agent=bool(self.settings.agent))
         if not launched.captures:
             self.denials.warn_of_no_tracing()
         self.console.start(inputs, outputs, close_stdin=close_stdin)

@@ -35,6 +35,7 @@ _STREAMED_BARE = {
 _ITEM_NAMES = ("index", "item_id", "contentBlockIndex", "jsonPath")
 # These hold JSON.
 _NESTED = {"partial_json", "arguments"}
+_CONTAINERS = (dict, list)
 _KEEP_ALIVES = ("ping", "keepalive")
 
 type _Path = tuple[str, ...]
@@ -82,6 +83,8 @@ class EventRestorer:
 
     def add(self, document: Json | None, write: Callable[[bytes | None], bytes]) -> bytes:
         """Is like `feed`, for a message that has been parsed."""
+        if not (document or self._waiting):  # As two of the three lines of an event are.
+            return write(None)
         event = _Event(document, write, len(write(None)))
         self._waiting.append(event)
         self._size += event.size
@@ -103,8 +106,8 @@ class EventRestorer:
     def _restore(self, text: _Text) -> None:
         table = self._stand_ins.in_json if text.is_json else self._stand_ins.in_text
         pieces = [*self._unfinished.pop(text.stream, ()), text]
-        whole = restored = b"".join(piece.read() for piece in pieces)
-        for stand_in in sorted((each for each in table if each in whole), key=len, reverse=True):
+        whole = restored = b"".join(map(_Text.read, pieces))
+        for stand_in in sorted(filter(whole.__contains__, table), key=len, reverse=True):
             restored = restored.replace(stand_in, table[stand_in])
         if restored != whole:
             for piece in pieces:
@@ -136,13 +139,14 @@ def _texts(event: _Event, node: object, path: _Path, item: object) -> Iterator[_
         members, kind = fields.items(), str(fields.get("type"))
         item = next((str(fields[name]) for name in _ITEM_NAMES if name in fields), item)
     elif isinstance(node, list):
-        members = enumerate(cast(list[object], node))
+        members = enumerate(cast("list[object]", node))
     for key, value in members:
         place = (*path, key) if isinstance(key, str) else path
         if key in _KEPT and not in_input:
             continue
         if not isinstance(value, str):
-            yield from _texts(event, value, place, item)
+            if isinstance(value, _CONTAINERS):
+                yield from _texts(event, cast(object, value), place, item)
         elif in_input:
             yield _Text(event, cast(object, node), key, False, None)
         else:
