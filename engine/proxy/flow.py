@@ -204,7 +204,8 @@ class HttpFlow:
         if tap := self._tracked.tap:
             self._tracked.upstream = connection.transport
             tap.forwarded()
-        self.apply_backpressure()
+        if self._has_body:
+            self.apply_backpressure()
 
     def _invite_body(self) -> None:
         """Answers `Expect: 100-continue` in the server's place, unless the server has the head."""
@@ -392,8 +393,9 @@ class HttpFlow:
         if self._over:
             return
         self._over = True
-        if len(self._context.proxy.tracker.open) == 1:  # No other write could share the turn.
-            self._context.connection.transport.flush()  # So the client need not wait for the record.
+        if len(self._context.proxy.tracker.open) == 1:
+            # No other write could share the turn, so the client need not wait for the record.
+            self._context.connection.transport.flush()
         if self._has_body and (secrets := self._context.proxy.secrets).known:
             secrets.keep_out_of_record(self._tracked.sent)
         self._tracked.finish(error)

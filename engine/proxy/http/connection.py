@@ -1,5 +1,6 @@
 """Drives one of mitmproxy's HTTP layers over a transport, and hands its events to their streams."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 HEAD_LIMIT = 256 * 1024
 # Past this much unsent output, input stops too: pings and denials make output of their own.
 BACKLOG_LIMIT = 8 * BUDGET
+# The events of a read this small wait until the loop's other reads are parsed. Each stage's code
+# then stays in the processor's caches. A larger read may need its sender paused at once.
+SMALL_READ = 8 * 1024
 
 
 class StreamHandler(Protocol):
@@ -46,6 +50,7 @@ class HttpConnection:
         self.opened = 0
         self._reason = "the connection was closed"
         self._queue: deque[HttpEvent] = deque()
+        self._call_soon = asyncio.get_running_loop().call_soon
         self._dispatching = False
         self._half_closed = False
         self._is_over_limit = False
@@ -112,35 +117,26 @@ class HttpConnection:
         self._shut(reason, abort)
         self._dispatch()
 
-    def send(self, event: events.Event, *, is_input: bool = False) -> None:
-        if self.closed:
-            return
-        try:
-            for command in self._handle(event):
-                if type(command) is mitm.ReceiveHttp:
-                    self._queue.append(command.event)
-                elif type(command) is commands.SendData:
-                    self.transport.write(command.data)
-                else:
-                    self._execute(command)
-            if self._http1 and (
-                self._is_over_limit or (is_input and self._http1.unread_size > HEAD_LIMIT)
-            ):
-                self._check_buffer(self._http1)
-        except Exception as error:
-            self.fault = f"HTTP could not be relayed: {error!r}"
-            self._shut(self.fault, abort=True)
-        if self._queue or self.closed:
-            self._dispatch()
+    def send(self, event: events.Event) -> None:
+        if not self.closed:
+            self._run(event, self._is_over_limit)
+            if self._queue or self.closed:
+                self._dispatch()
 
     def received(self, data: bytes) -> None:
-        self.send(events.DataReceived(self._layer.conn, data), is_input=True)
+        if not self.closed:
+            self._run(events.DataReceived(self._layer.conn, data), may_be_over_limit=True)
+        if self.closed or len(data) > SMALL_READ:
+            self._dispatch()
+        elif self._queue:
+            self._call_soon(self._dispatch)
         if self.transport.full and not self.closed:
             self.transport.pause("backlog", self.transport.backlog > BACKLOG_LIMIT)
         if self.http2:  # The data may have opened a window.
             self._apply_backpressure()
 
     def ended(self, error: Exception | None) -> None:
+        self._dispatch()
         half_closed = not error and self._serves and not self.http2
         if half_closed and any(stream.outlives_input() for stream in self.streams.values()):
             self._half_closed = True
@@ -156,6 +152,23 @@ class HttpConnection:
     def _apply_backpressure(self) -> None:
         for stream in list(self.streams.values()):
             stream.apply_backpressure()
+
+    def _run(self, event: events.Event, may_be_over_limit: bool) -> None:
+        """Gives the layer an event, writes its output, and queues the events that it yields."""
+        try:
+            for command in self._handle(event):
+                if type(command) is mitm.ReceiveHttp:
+                    self._queue.append(command.event)
+                elif type(command) is commands.SendData:
+                    self.transport.write(command.data)
+                else:
+                    self._execute(command)
+            layer = may_be_over_limit and self._http1
+            if layer and (self._is_over_limit or layer.unread_size > HEAD_LIMIT):
+                self._check_buffer(layer)
+        except Exception as error:
+            self.fault = f"HTTP could not be relayed: {error!r}"
+            self._shut(self.fault, abort=True)
 
     def _execute(self, command: commands.Command) -> None:
         if type(command) is commands.CloseConnection:

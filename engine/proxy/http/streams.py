@@ -132,8 +132,9 @@ class UpstreamStream:
         if has_body and request.is_http2 and not connection.http2:
             headers.frame_for_http1(request)
         self._send(mitm.RequestHeaders(self._id, request, not has_body))
-        self.data(bytes(self._early))
-        self._early.clear()
+        if self._early:
+            self.data(bytes(self._early))
+            self._early.clear()
         if self._ended:
             self.end()
 
