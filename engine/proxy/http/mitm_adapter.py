@@ -6,6 +6,7 @@ loads more of it. `test_mitm_adapter.py` lists what it relies on.
 """
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -84,14 +85,18 @@ def _init_headers(self: Any, fields: Iterable[tuple[bytes, bytes]] = (), **named
         self[name.replace("_", "-")] = value
 
 
+@lru_cache(64)
+def _folded(name: str | bytes) -> bytes:
+    return (name.encode() if isinstance(name, str) else name).lower()
+
+
 def _get_header(self: Any, key: str | bytes, default: object = None) -> Any:
-    index = self.index if self.indexed is self.fields else by_name(self)
-    found = index.get((key.encode() if isinstance(key, str) else key).lower())
+    found = (self.index if self.indexed is self.fields else by_name(self)).get(_folded(key))
     return b", ".join(found).decode("utf-8", "surrogateescape") if found else default
 
 
 def _has_header(self: http.Headers, key: str | bytes) -> bool:
-    return (key.encode() if isinstance(key, str) else key).lower() in by_name(self)
+    return _folded(key) in by_name(self)
 
 
 # mitmproxy checks the type of each field and header of a message, and looks a header up through
