@@ -15,6 +15,18 @@ from crenel.engine.workspace.transfer.client import TransferClient, Tree
 _WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
 
 
+class _CountingSocket(socket.socket):
+    count = 0
+
+    def sendall(self, data):
+        self.count += len(data)
+        super().sendall(data)
+
+    def recv_into(self, *arguments):
+        self.count += (size := super().recv_into(*arguments))
+        return size
+
+
 class Replicated:
     """Holds a folder `host`, and `guest`, its place in a served volume."""
 
@@ -24,7 +36,8 @@ class Replicated:
         self.guest = self.volume / "trees/work"
         self.host.mkdir(parents=True)
         self.volume.mkdir()
-        self.socket, theirs = socket.socketpair()
+        ours, theirs = socket.socketpair()
+        self.socket = _CountingSocket(fileno=ours.detach())
         code = (
             f"import socket, sys; sys.path.append({engine.__path__[0]!r})\n"
             f"from guest import inotify\nfrom guest.transfer import entry_writer, server\n{setup}\n"
@@ -43,6 +56,12 @@ class Replicated:
         outcome = self.client.pull(**options)
         assert outcome.skipped == []
         return sorted(os.path.relpath(path, self.host) for path in outcome.changed)
+
+    def traffic(self, call):
+        """Returns how many bytes a call sends and receives."""
+        before = self.socket.count
+        call()
+        return self.socket.count - before
 
     def assert_equal(self):
         assert snapshot(self.host) == snapshot(self.guest)

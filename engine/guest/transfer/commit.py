@@ -9,14 +9,15 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from ..nofollow import OPEN_READ, change_mode, closing_fd, open_as_owner
-from . import index, wire
-from .cursor import FolderCursor, lstat_or_none
+from ..nofollow import OPEN_READ, change_mode, closing_fd
+from . import bases, index, replacement, wire
+from .cursor import TreeCursors, lstat_or_none, matches
 from .guard import PathGuard
-from .index import INODE, MODE, MODIFIED, SIZE, Children, IndexEntry, TreeIndex
+from .index import INODE, Children, IndexEntry, TreeIndex
+from .moves import BatchMoves
 from .receiver import (
     CREATE,
     BatchReceiver,
@@ -34,14 +35,6 @@ DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE, 
 _TICK = 0.01
 
 
-class StaleBase(Exception):
-    """Says that a batch does not fit what this end has, and that nothing was changed."""
-
-    def __init__(self, unsent: Sequence[bytes] = ()) -> None:
-        self.unsent = unsent
-        """The absolute paths at which the sender should first learn of this end's changes."""
-
-
 class BatchCommit:
     def __init__(self, batch: BatchReceiver, staging: int, guard: PathGuard) -> None:
         self.changed: list[tuple[TreeIndex, bytes]] = []
@@ -51,8 +44,8 @@ class BatchCommit:
         self.growth = 0
         """The number of entries that the indexes have gained."""
         self._batch, self._staging, self._guard = batch, staging, guard
-        self._cursors: dict[TreeIndex, FolderCursor] = {}
-        self._detached: dict[StagedChange, IndexEntry] = {}
+        self._cursors = TreeCursors()
+        self._moves = BatchMoves(self._cursors, staging)
         self._leaves: deque[StagedChange] = deque()
         self._to_finish: dict[tuple[TreeIndex, bytes], StagedChange] = {}
 
@@ -68,10 +61,10 @@ class BatchCommit:
         removals = (each for each in changes if each.kind == wire.REMOVE)
         successors = {each: made.get((each.tree, fold(each.path))) for each in removals}
         try:
-            if check_folders and (unsent := [*filter(self._is_obstructed, changes)]):
-                raise StaleBase([each.tree.base + each.path for each in unsent])
-            self._check_bases(changes)
-            self._detach([each for each in changes if each.kind == wire.MOVE])
+            if check_folders:
+                bases.check_folders(self._cursors, changes)
+            bases.check_deltas(self._cursors, self._guard, changes)
+            self._moves.detach([each for each in changes if each.kind == wire.MOVE])
             for change in changes:
                 if change.kind == wire.FOLDER:
                     self._attempt(self._put_folder, [change])
@@ -88,9 +81,8 @@ class BatchCommit:
             deepest_first = sorted(self._to_finish.values(), key=lambda c: c.path, reverse=True)
             self._attempt(self._finish_folder, deepest_first)
         finally:
-            self._put_back()
-            for cursor in self._cursors.values():
-                cursor.close()
+            self._moves.put_back()
+            self._cursors.close()
         if self._batch.is_racy:
             time.sleep(_TICK)
 
@@ -113,82 +105,15 @@ class BatchCommit:
             self._fail(change, "it is excluded")
         return not is_guarded
 
-    def _is_obstructed(self, change: StagedChange) -> bool:
-        tree, (folder, _, name) = change.tree, change.path.rpartition(b"/")
-        if change.kind == wire.REMOVE or (children := tree.children(folder)) is None:
-            return False
-        try:
-            found = lstat_or_none(self._locate(tree, change.path, to_write=False)[0], name)
-        except OSError as error:
-            return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-        if found and stat.S_ISDIR(found.st_mode):
-            return change.kind != wire.FOLDER  # It may hold files that would keep it from going.
-        return name in children and children[name].children is not None
-
-    def _check_bases(self, changes: list[StagedChange]) -> None:
-        """Makes sure that each MOVE and PATCH starts from what its sender believes is here."""
-        moves = {(each.tree, each.path): each.payload for each in changes if each.kind == wire.MOVE}
-        for change in changes:
-            tree, path = change.tree, change.path
-            if change.kind == wire.MOVE:
-                folder, _, name = path.rpartition(b"/")
-                in_the_way = self._state(tree, _before(moves, tree, folder) + b"/" + name)
-                guard, ends = self._guard, (path, change.payload)
-                if (
-                    (in_the_way and stat.S_ISDIR(in_the_way.st_mode))
-                    or any(guard.covers(tree, at) or guard.lies_below(tree, at) for at in ends)
-                    or not self._is_as_known(tree, change.payload)
-                ):
-                    raise StaleBase
-            elif change.kind == wire.PATCH:
-                found = self._state(tree, before := _before(moves, tree, path))
-                is_file = found and stat.S_ISREG(found.st_mode) and found.st_nlink == 1
-                if not (is_file and self._is_as_known(tree, before)):
-                    raise StaleBase
-
-    def _detach(self, moves: list[StagedChange]) -> None:
-        """Takes all that moves out of the trees first, so that the moves may form a circle."""
-        for number, change in enumerate(sorted(moves, key=lambda c: c.payload, reverse=True)):
-            change.staged = b"moved-%d" % number
-            try:
-                fd, name, children = self._locate(change.tree, change.payload)
-                self._rename(fd, name, self._staging, change.staged)
-            except OSError:
-                raise StaleBase from None
-            self._detached[change] = children.pop(name)
-
     def _attach(self, change: StagedChange) -> None:
-        fd, name, children = self._locate(change.tree, change.path)
+        fd, name, children = self._cursors.locate(change.tree, change.path)
         self._clear(change, fd, name, children)
-        self._rename(self._staging, change.staged, fd, name)
-        children[name] = self._detached.pop(change)
+        children[name] = self._moves.attach(change, fd, name)
         self.changed += (change.tree, change.payload), (change.tree, change.path)
-
-    def _put_back(self) -> None:
-        """Returns to its old path whatever has not reached its new one."""
-        for change, entry in reversed(self._detached.items()):
-            with suppress(OSError):
-                fd, name, children = self._locate(change.tree, change.payload)
-                if name not in children:
-                    self._rename(self._staging, change.staged, fd, name)
-                    children[name] = entry
-
-    def _rename(self, old: int, name: bytes, new: int, to: bytes) -> None:
-        """Renames a file or folder. A folder must be writable for that, since its `..` changes."""
-        mode = os.lstat(name, dir_fd=old).st_mode
-        if not (stat.S_ISDIR(mode) and not mode & stat.S_IWUSR):
-            os.rename(name, to, src_dir_fd=old, dst_dir_fd=new)
-            return
-        change_mode(old, os.fsdecode(name), mode | stat.S_IWUSR)
-        try:
-            os.rename(name, to, src_dir_fd=old, dst_dir_fd=new)
-            old, name = new, to
-        finally:
-            change_mode(old, os.fsdecode(name), mode)
 
     def _put_folder(self, change: StagedChange) -> None:
         tree = change.tree
-        fd, name, children = self._locate(tree, change.path, to_write=False)
+        fd, name, children = self._cursors.locate(tree, change.path, to_write=False)
         known, found = children.get(name), lstat_or_none(fd, name)
         is_known = bool(known and known.children is not None)
         if found and stat.S_ISDIR(found.st_mode):
@@ -196,7 +121,7 @@ class BatchCommit:
                 children[name] = IndexEntry(tree.stamp(found), children={})
                 self.new_folders.append((tree, change.path))
         else:
-            fd = self._locate(tree, change.path)[0]
+            fd = self._cursors.locate(tree, change.path)[0]
             self._clear(change, fd, name, children)
             self._enter(change, children, self._make_folder(change, fd, name))
             self.new_folders.append((tree, change.path))
@@ -218,7 +143,7 @@ class BatchCommit:
 
     def _finish_folder(self, change: StagedChange) -> None:
         tree, path = change.tree, change.path
-        fd, name, children = self._locate(tree, path, to_write=False)
+        fd, name, children = self._cursors.locate(tree, path, to_write=False)
         found, entry = os.lstat(name, dir_fd=fd), children.get(name)
         if not (entry and stat.S_ISDIR(found.st_mode)):
             return
@@ -235,28 +160,32 @@ class BatchCommit:
     def _put_leaf(self, change: StagedChange) -> None:
         tree = change.tree
         is_in_place = change.kind == wire.PATCH or change.path == tree.top  # A mount may hold it.
-        fd, name, children = self._locate(tree, change.path, to_write=not is_in_place)
+        fd, name, children = self._cursors.locate(tree, change.path, to_write=not is_in_place)
         if is_in_place:
-            self._check_conflict(change, fd, name, children)
-            entry = self._write_in_place(change, fd, name)
+            entry = self._write_in_place(change, fd, name, children.get(name))
         elif change.kind == wire.LINK:
             self._clear(change, fd, name, children)
             entry = make_link(change, fd, name)
         else:
-            self._clear(change, fd, name, children, keep_leaf=True)
-            entry = self._rename_in(change, fd, name)
+            self._clear_folder(change, fd, name, children)
+            entry = self._rename_in(change, fd, name, children.get(name))
         self._enter(change, children, entry)
 
-    def _rename_in(self, change: StagedChange, folder: int, name: bytes) -> IndexEntry:
+    def _rename_in(
+        self, change: StagedChange, folder: int, name: bytes, known: IndexEntry | None
+    ) -> IndexEntry:
         try:
-            os.rename(change.staged, name, src_dir_fd=self._staging, dst_dir_fd=folder)
+            if change.tree.is_in_use:
+                replacement.replace(change, known, self._staging, folder, name)
+            else:
+                os.rename(change.staged, name, src_dir_fd=self._staging, dst_dir_fd=folder)
         except OSError as error:
-            if error.errno != errno.EXDEV:
+            if error.errno != errno.EXDEV or change.tree.is_in_use:
                 raise
             with suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=folder)
             os.close(os.open(name, CREATE, 0o600, dir_fd=folder))
-            return self._write_in_place(change, folder, name)
+            return self._write_in_place(change, folder, name, None)
         entry = IndexEntry(change.stamp, change.digests)
         if change.tree.is_guest:
             # Only the change time is taken anew, since the command may be writing already.
@@ -264,14 +193,21 @@ class BatchCommit:
                 entry.stamp = *change.stamp[:4], os.lstat(name, dir_fd=folder).st_ctime_ns
         return entry
 
-    def _write_in_place(self, change: StagedChange, folder: int, name: bytes) -> IndexEntry:
-        if not (mode := os.lstat(name, dir_fd=folder).st_mode) & stat.S_IWUSR:
-            change_mode(folder, os.fsdecode(name), stat.S_IFREG | mode & 0o777 | stat.S_IWUSR)
+    def _write_in_place(
+        self, change: StagedChange, folder: int, name: bytes, known: IndexEntry | None
+    ) -> IndexEntry:
+        if is_in_use := change.tree.is_in_use:
+            replacement.check(change.tree, known, folder, name)
+        mode, rights = os.lstat(name, dir_fd=folder).st_mode, stat.S_IRUSR | stat.S_IWUSR
+        if mode & rights != rights:
+            change_mode(folder, os.fsdecode(name), stat.S_IFREG | mode & 0o777 | rights)
         os.chmod(change.staged, stat.S_IRUSR, dir_fd=self._staging)
         with (
             closing_fd(os.open(change.staged, OPEN_READ, dir_fd=self._staging)) as staged,
-            closing_fd(os.open(name, OPEN_READ | os.O_WRONLY, dir_fd=folder)) as fd,
+            closing_fd(os.open(name, OPEN_READ | os.O_RDWR, dir_fd=folder)) as fd,
         ):
+            if is_in_use:
+                replacement.lock(known, fd)
             if change.kind == wire.FILE and sum(n for _, n in change.extents) < change.size:
                 os.ftruncate(fd, 0)
             for offset, length in change.extents:
@@ -286,26 +222,23 @@ class BatchCommit:
         children[name] = entry
         self.changed.append((change.tree, change.path))
 
-    def _clear(
-        self,
-        change: StagedChange,
-        fd: int,
-        name: bytes,
-        children: Children,
-        *,
-        keep_leaf: bool = False,
-    ) -> None:
-        """Frees a name for a new entry. With `keep_leaf`, a file or link is left to a rename."""
-        self._check_conflict(change, fd, name, children)
-        if (known := children.get(name)) and known.children is not None:
-            self._remove(change)
-        if not keep_leaf:
+    def _clear(self, change: StagedChange, fd: int, name: bytes, children: Children) -> None:
+        """Frees a name for a new entry, whose making fails if the command takes the name first."""
+        self._clear_folder(change, fd, name, children)
+        if not change.tree.is_in_use:
             with suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=fd)
+        elif known := children.get(name):
+            replacement.remove(change.tree, known, self._staging, fd, name)
+        else:
+            replacement.check(change.tree, None, fd, name)
 
-    def _check_conflict(self, change: StagedChange, fd: int, name: bytes, known: Children) -> None:
-        if change.tree.is_guest and not _matches(change.tree, known.get(name), fd, name):
-            raise OSError(errno.EBUSY, wire.CONFLICT)
+    def _clear_folder(self, change: StagedChange, fd: int, name: bytes, children: Children) -> None:
+        """Removes the folder that the index has at a name, if it has one."""
+        if (known := children.get(name)) and known.children is not None:
+            if change.tree.is_in_use:
+                replacement.check(change.tree, known, fd, name)
+            self._remove(change)
 
     def _remove(self, change: StagedChange) -> None:
         """Removes what both ends know at a path. What is new or changed here stays."""
@@ -317,12 +250,14 @@ class BatchCommit:
             if self._guard.covers(tree, path):
                 continue
             try:
-                fd, name, children = self._locate(tree, path)
+                fd, name, children = self._cursors.locate(tree, path)
                 if not lstat_or_none(fd, name):
                     pass
                 elif entry.children is not None:
                     os.rmdir(name, dir_fd=fd)
-                elif _matches(tree, entry, fd, name):
+                elif tree.is_in_use:
+                    replacement.remove(tree, entry, self._staging, fd, name)
+                elif tree.is_guest or matches(tree, entry, fd, name):
                     os.unlink(name, dir_fd=fd)
                 else:
                     continue
@@ -337,7 +272,7 @@ class BatchCommit:
         if tree.is_guest:
             raise OSError(errno.EBUSY, wire.CONFLICT)
         if not self._guard.lies_below(tree, change.path):
-            _, name, children = self._locate(tree, change.path, to_write=False)
+            _, name, children = self._cursors.locate(tree, change.path, to_write=False)
             del children[name]  # The next push sends what is left as new.
 
     def _attempt(self, step: Callable[[StagedChange], None], each: Iterable[StagedChange]) -> None:
@@ -354,55 +289,6 @@ class BatchCommit:
         if self.failed.isdisjoint([(tree, path), (tree, path.rpartition(b"/")[0])]):
             self._batch.skip(tree, path, reason.encode())
         self.failed.add((tree, path))
-
-    def _locate(
-        self, tree: TreeIndex, path: bytes, *, to_write: bool = True
-    ) -> tuple[int, bytes, Children]:
-        """Opens the folder of a path, and returns it with the name and the folder's entries."""
-        folder, _, name = path.rpartition(b"/")
-        if not (cursor := self._cursors.get(tree)):
-            cursor = self._cursors[tree] = FolderCursor(tree)
-        fd, children = cursor.open_known(folder, to_write=to_write)
-        return fd, name, children
-
-    def _state(self, tree: TreeIndex, path: bytes) -> os.stat_result | None:
-        with suppress(OSError):
-            return lstat_or_none(*self._locate(tree, path, to_write=False)[:2])
-        return None
-
-    def _is_as_known(self, tree: TreeIndex, path: bytes) -> bool:
-        with suppress(OSError):
-            fd, name, children = self._locate(tree, path, to_write=False)
-            return name in children and _matches(tree, children[name], fd, name)
-        return False
-
-
-def _matches(tree: TreeIndex, known: IndexEntry | None, folder: int, name: bytes) -> bool:
-    """Says whether a name is still as the index has it. A folder's content does not count."""
-    if tree.is_guest and not tree.writable:
-        return True
-    found = lstat_or_none(folder, name)
-    if not (known and found):
-        return not (known or found)
-    stamp = tree.stamp(found)
-    if known.children is not None:
-        return stat.S_ISDIR(found.st_mode) and stamp[INODE] == known.stamp[INODE]
-    if stamp[: MODIFIED + 1] != known.stamp[: MODIFIED + 1]:
-        return False
-    if stamp == known.stamp and known.is_settled:
-        return True
-    if stat.S_ISLNK(stamp[MODE]):
-        return os.readlink(name, dir_fd=folder) == known.digests
-    with open_as_owner(folder, os.fsdecode(name)) as file:
-        return index.read_digests(file.fileno(), stamp[SIZE]) == known.digests
-
-
-def _before(moves: dict[tuple[TreeIndex, bytes], bytes], tree: TreeIndex, path: bytes) -> bytes:
-    """Returns the path that something has before a batch's moves."""
-    for above in index.ancestors(path):
-        if old := moves.get((tree, above)):
-            return old + path[len(above) :]
-    return path
 
 
 def _git_order(change: StagedChange) -> tuple[bool, bool]:

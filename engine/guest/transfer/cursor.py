@@ -5,8 +5,8 @@ import os
 import stat
 from contextlib import suppress
 
-from ..nofollow import change_mode, open_folder
-from .index import Children, TreeIndex
+from ..nofollow import change_mode, open_as_owner, open_folder
+from .index import INODE, MODE, MODIFIED, SIZE, Children, IndexEntry, TreeIndex, read_digests
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _LISTABLE = stat.S_IRUSR | stat.S_IXUSR
@@ -95,6 +95,51 @@ class FolderCursor:
         if is_closed and self.may_grant and folder.found.st_uid == os.geteuid():
             os.fchmod(folder.fd, folder.mode | rights)
             folder.mode |= rights
+
+
+class TreeCursors:
+    """Keeps a cursor for each tree that a batch changes."""
+
+    def __init__(self) -> None:
+        self._cursors: dict[TreeIndex, FolderCursor] = {}
+
+    def locate(
+        self, tree: TreeIndex, path: bytes, *, to_write: bool = True
+    ) -> tuple[int, bytes, Children]:
+        """Opens the folder of a path, and returns it with the name and the folder's entries."""
+        folder, _, name = path.rpartition(b"/")
+        if not (cursor := self._cursors.get(tree)):
+            cursor = self._cursors[tree] = FolderCursor(tree)
+        fd, children = cursor.open_known(folder, to_write=to_write)
+        return fd, name, children
+
+    def state(self, tree: TreeIndex, path: bytes) -> os.stat_result | None:
+        """Returns what is at a path, or None if nothing can be found there."""
+        with suppress(OSError):
+            return lstat_or_none(*self.locate(tree, path, to_write=False)[:2])
+        return None
+
+    def close(self) -> None:
+        for cursor in self._cursors.values():
+            cursor.close()
+
+
+def matches(tree: TreeIndex, known: IndexEntry | None, folder: int, name: bytes) -> bool:
+    """Says whether a name is still as the index has it. A folder's content does not count."""
+    found = lstat_or_none(folder, name)
+    if not (known and found):
+        return not (known or found)
+    stamp = tree.stamp(found)
+    if known.children is not None:
+        return stat.S_ISDIR(found.st_mode) and stamp[INODE] == known.stamp[INODE]
+    if stamp[: MODIFIED + 1] != known.stamp[: MODIFIED + 1]:
+        return False
+    if stamp == known.stamp and known.is_settled:
+        return True
+    if stat.S_ISLNK(stamp[MODE]):
+        return os.readlink(name, dir_fd=folder) == known.digests
+    with open_as_owner(folder, os.fsdecode(name)) as file:
+        return read_digests(file.fileno(), stamp[SIZE]) == known.digests
 
 
 def lstat_or_none(folder: int, name: bytes) -> os.stat_result | None:

@@ -45,6 +45,8 @@ class TreeIndex:
     def __init__(self, number: int, top: bytes, *, is_guest: bool, writable: bool) -> None:
         """`top` is the tree's absolute path on this end, with no link on the way."""
         self.number, self.is_guest, self.writable = number, is_guest, writable
+        self.is_in_use = is_guest and writable
+        """Whether the command may write this end at any moment."""
         self.base, slash, name = top.rpartition(b"/")
         self.top = slash + name
         self.unread: set[bytes] = set()

@@ -216,7 +216,7 @@ class BatchReceiver:
             self.unwritten_bytes += len(block)
         write_all(self._fd, block, offset)
         change.extents.append((offset, len(block)))
-        if change.tree.is_guest and change.tree.writable:
+        if change.tree.is_in_use:
             self._digests.append(index.digest(offset, block))
 
     def _finish_file(self) -> None:
@@ -293,7 +293,7 @@ def _create_small_file(
         found = set_state(fd, mode, modified)
     finally:
         os.close(fd)
-    digests = index.digest(0, content) if tree.is_guest and tree.writable else b""
+    digests = index.digest(0, content) if tree.is_in_use else b""
     return IndexEntry(tree.stamp(found), digests)
 
 

@@ -22,7 +22,7 @@ from .watches import TreeWatches, VolumeWatcher
 from .wire import AddTrees, BatchFailed, PullChanges, TreeSpec, Wire
 
 STAGING = ".staging"
-# A request lists every excluded path.
+# A request lists every placeholder.
 _REQUEST_LIMIT = 1 << 30
 # In seconds. Events gather for this long before they are read.
 _PAUSE = 0.01
@@ -91,7 +91,7 @@ class FileServer:
         for spec in specs:
             top = os.path.join(self._volume, os.fsencode(spec.place))
             tree = TreeIndex(len(self._trees), top, is_guest=True, writable=spec.writable)
-            tree.unwritten = tree.paths(spec.excluded)
+            tree.unwritten = tree.paths(path for path, _ in spec.placeholders)
             tree.unread = tree.unwritten | tree.paths(spec.stays)
             self._trees.append(tree)
             added.append((tree, spec))

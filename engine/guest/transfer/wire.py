@@ -58,7 +58,6 @@ class TreeSpec(Message):
 
     place: str
     writable: bool
-    excluded: list[str]
     placeholders: list[tuple[str, int]]
     stays: list[str]
     final_names: list[str]
@@ -88,8 +87,6 @@ class Wire:
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        self.byte_count = 0
-        """The bytes sent and received so far."""
         self.heard_of_changes = False
         self.is_writing = False
         """Whether a batch has records and no end yet."""
@@ -99,7 +96,6 @@ class Wire:
         self._saving = _Cost(1 / 50e6)
 
     def send(self, kind: int, payload: bytes | bytearray = b"") -> None:
-        self.byte_count += _FRAME.size + len(payload)
         try:
             self.socket.sendall(_FRAME.pack(kind, len(payload)) + payload)
         except OSError:
@@ -202,7 +198,6 @@ class Wire:
             if not count:
                 raise EOFError
             rest = rest[count:]
-        self.byte_count += size
         return data
 
     def _flush(self) -> None:

@@ -14,7 +14,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ...guest.transfer import index, wire
-from ...guest.transfer.commit import BatchCommit, StaleBase
+from ...guest.transfer.bases import StaleBase
+from ...guest.transfer.commit import BatchCommit
 from ...guest.transfer.entry_writer import ScanObserver
 from ...guest.transfer.guard import PathGuard
 from ...guest.transfer.index import SIZE, TreeIndex
@@ -51,10 +52,9 @@ class Tree(NamedTuple):
     """The relative path in the volume, which lies in no other tree."""
     writable: bool = False
     """Whether changes come back."""
-    excluded: Collection[str] = ()
-    """The paths that are never read, and on the host never written, moved or removed."""
     placeholders: Mapping[str, int] = MappingProxyType({})
-    """More excluded paths. The volume gets an empty file or folder with the given `st_mode`."""
+    """The excluded paths, which are never read, and on the host never written, moved or removed.
+    The volume gets an empty file or folder with the given `st_mode` for each."""
     skip: Callable[[str, os.stat_result], bool] | None = None
     """Is asked before a path is sent. If it says so, the path is excluded from then on."""
     stays: Collection[str] = ()
@@ -73,7 +73,6 @@ class TransferOutcome(NamedTuple):
     changed: list[str]
     """The host's paths whose change has travelled. A folder that went or moved stands alone."""
     skipped: SkippedPaths
-    wire_bytes: int
 
 
 class TransferClient:
@@ -129,7 +128,6 @@ class TransferClient:
 
         If a `final` batch is refused, the changes outside its folders still come if they can.
         """
-        began = self._wire.byte_count
         try:
             with self._translating_errors("cannot bring the sandbox's changes back"):
                 try:
@@ -137,7 +135,7 @@ class TransferClient:
                 except StaleBase as stale:
                     self.push(map(os.fsdecode, stale.unsent))
                     changed, skipped = self._pull(final, is_retry=True)
-                return self._outcome(changed, skipped, began)
+                return self._outcome(changed, skipped)
         except TransferError:
             with suppress(TransferError):
                 if final:
@@ -171,14 +169,13 @@ class TransferClient:
             raise TransferError(f"cannot send {source}: {error.strerror}") from None
         writable = tree.writable and bool(tree.source)
         made = TreeIndex(number, bytes(source), is_guest=False, writable=writable)
-        made.unread = made.paths([*tree.excluded, *tree.placeholders])
+        made.unread = made.paths(tree.placeholders)
         made.unwritten, made.skip = made.unread | made.paths(tree.stays), tree.skip
         return made
 
     def _send(
         self, suspects: Mapping[TreeIndex, Suspects], observer: ScanObserver, *, always: bool
     ) -> TransferOutcome:
-        began = self._wire.byte_count
         senders = {tree: TreeSender(tree, self._wire, observer) for tree in suspects}
 
         def write() -> None:
@@ -187,7 +184,7 @@ class TransferClient:
 
         skipped = send_batch(self._wire, [*senders.values()], write, even_if_empty=always)
         changed = [(tree, path) for tree, sender in senders.items() for path in sender.changed]
-        return self._outcome(changed, skipped, began)
+        return self._outcome(changed, skipped)
 
     def _pull(
         self, final: bool, *, is_retry: bool
@@ -223,7 +220,6 @@ class TransferClient:
         self,
         changed: Sequence[tuple[TreeIndex, bytes]],
         skipped: list[wire.SkippedPath],
-        began: int,
     ) -> TransferOutcome:
         if any(number >= len(self._trees) for number, _, _ in skipped):
             raise ProtocolViolation("an answer names no known tree")
@@ -235,7 +231,6 @@ class TransferClient:
                 (Path(os.fsdecode(tops[n] + at)), why.decode(errors="replace"))
                 for n, at, why in skipped
             ],
-            self._wire.byte_count - began,
         )
 
     @contextmanager
@@ -287,7 +282,6 @@ def _spec(tree: Tree) -> wire.TreeSpec:
     return wire.TreeSpec(
         place=tree.place,
         writable=tree.writable and bool(tree.source),
-        excluded=[*tree.excluded, *tree.placeholders],
         placeholders=[*tree.placeholders.items()],
         stays=[*tree.stays],
         final_names=[*tree.final_names],

@@ -29,7 +29,10 @@ class StandIn:
         self.client = TransferClient(ours, folder / "staging")
         self.wire.end()
         self.client.send(
-            [Tree(root / "work", "work", True, excluded=["a/.env"]), Tree(root / "fixed", "fixed")]
+            [
+                Tree(root / "work", "work", True, placeholders={"a/.env": 0}),
+                Tree(root / "fixed", "fixed"),
+            ]
         )
         self.before = snapshot(root)
 

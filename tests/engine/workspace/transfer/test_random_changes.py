@@ -92,7 +92,7 @@ def test_every_pull_brings_all_changes(watches, steps):
             # A write through a hard link that is then removed leaves no event for the other name.
             pair.pull(final=any(name == "link" for each in steps for name, _, _ in each))
             pair.assert_equal()
-            assert pair.client.push([pair.host]).wire_bytes == 0
+            assert pair.traffic(lambda: pair.client.push([pair.host])) == 0
         assert pair.pull(final=True) == []
         assert snapshot(pair.host, folder_times=True) == snapshot(pair.guest, folder_times=True)
     finally:

@@ -87,11 +87,11 @@ def test_holes_stay_holes_and_text_is_compressed(pair):
             assert os.pread(file.fileno(), 8, (1 << 33) - 1) == b"\0middle\0"
 
     make(pair.host)
-    assert pair.send().wire_bytes < 50_000
+    assert pair.traffic(pair.send) < 50_000
     check(pair.guest)
     (pair.guest / "new").mkdir()
     make(pair.guest / "new")
-    assert pair.client.pull().wire_bytes < 50_000
+    assert pair.traffic(pair.client.pull) < 50_000
     check(pair.host / "new")
 
 
@@ -105,7 +105,7 @@ def test_appends_and_renames_cost_only_the_change(pair):
     write(pair.guest, {"log": "new", "src/7/file": "changed"})
     (pair.guest / "lib").mkdir()
     (pair.guest / "src").rename(pair.guest / "lib/src")
-    assert pair.client.pull().wire_bytes < 5000
+    assert pair.traffic(pair.client.pull) < 5000
     pair.assert_equal()
     write(pair.guest, {"lib/src/9/file": "still watched"})
     assert pair.pull() == ["lib/src/9/file"]
@@ -263,11 +263,17 @@ def test_single_files_are_written_in_place_and_read_only_trees_only_go_out(pair)
 def test_excluded_paths_are_not_read_written_moved_or_removed(pair):
     write(pair.host, {".env": "s", "a/key": "s", "a/plain": "p", "b/copy": "s", "b/plain": "p"})
     pair.send(
-        excluded=[".env"],
-        placeholders={"a/key": stat.S_IFREG, "x/y": stat.S_IFDIR | 0o755},
+        placeholders={
+            ".env": stat.S_IFREG | 0o600,
+            "a/key": stat.S_IFREG,
+            "x/y": stat.S_IFDIR | 0o755,
+        },
         skip=lambda path, _: path == "b/copy",
     )
-    assert {*snapshot(pair.guest)} == {"", "a", "a/key", "a/plain", "b", "b/plain", "x", "x/y"}
+    assert {*snapshot(pair.guest)} == {
+        "",
+        *[".env", "a", "a/key", "a/plain", "b", "b/plain", "x", "x/y"],
+    }
     assert (pair.guest / "a/key").stat()[:7:6] == (stat.S_IFREG, 0)
     write(pair.guest, {".env": "mine", "b/copy": "mine", "x/z": "z"})
     (pair.guest / "a").rename(pair.guest / "moved")
