@@ -34,7 +34,7 @@ def growth(_):
     columns = {}
     for heading, steps in SIZES.items():
         with scene() as fresh:
-            taken = _measure(fresh, steps)
+            taken = _measure(fresh, *_make_runs(fresh, steps))
         columns[heading] = taken["ms"]
     report.columns(columns | {"CPU ms there": taken["CPU ms"]})
     slopes = {name: ms / columns["usual"][name] for name, ms in taken["ms"].items()}
@@ -42,12 +42,16 @@ def growth(_):
     report.target(f"ten times / usual: {worst}", slopes[worst], "x", at_most=10)
 
 
-def _measure(fresh, steps):
+def _make_runs(fresh, steps):
+    """Returns the ids of an isolated run, and of one that did the same in the folder."""
     fresh.configure(f"upstream_ca: {fresh.authority.path}\nlogs: {{keep_runs: 1000}}\n")
     _make_project(steps)
     for _ in range(steps * 2 // 5):
         write_session(10)
-    isolated, run = _run_agent(fresh, steps, "--isolate"), _run_agent(fresh, steps)
+    return _run_agent(fresh, steps, "--isolate"), _run_agent(fresh, steps)
+
+
+def _measure(fresh, isolated, run):
     commands = {words.replace(" -y", "").split(" ..")[0]: f"{words} {run}" for words in _ON_THE_RUN}
     commands |= {words: words for words in _ON_ALL_RUNS}
     commands |= {name: f"{words} {run}" for name, words in _UNDOING.items()}
