@@ -42,6 +42,8 @@ SHORTEST_SYNC, LONGEST_SYNC, SYNC_REST = 0.2, 0.6, 20
 SHORTEST_POLL, LONGEST_POLL, POLL_REST = 1, 10, 50
 # The sandbox's counters are sampled this long after a change that follows a quiet time.
 SAMPLE_DELAY = 0.02
+# Lately saved files are flushed this long after the command starts, so no short run waits for it.
+FLUSH_DELAY = 0.3
 # After a killed supervisor, init has this long to end, and the kernel then to kill the rest.
 INIT_ENDS_WITHIN, REST_ENDS_WITHIN = 60, 0.5
 
@@ -85,11 +87,12 @@ class Monitor:
         self._is_agent = bool(invocation and invocation.agent.calls_tools)
         """Whether the command is known to make its changes in tool calls, even before its first."""
         self._said_few_watches = False
+        self._is_isolated = bool(claimed)
         self._fresh: set[str] = set()
         """The paths that have changed while a tool call is open, until their author is asked."""
         self._heard_until = time.time()
         self._pause, self._changed_at = SHORTEST_PAUSE, -math.inf
-        self._read_at = self._sample_at = self._outside_at = math.inf
+        self._read_at = self._sample_at = self._outside_at = self._flush_at = math.inf
         self._sync_at = time.monotonic() + SHORTEST_SYNC
         self._poll_at = time.monotonic() + SHORTEST_POLL
 
@@ -116,6 +119,8 @@ class Monitor:
             self._end([])  # The run is on record, though its command never began.
             return
         assert isinstance(starting, messages.CommandStarting)
+        if not self._is_isolated:
+            self._flush_at = time.monotonic() + FLUSH_DELAY
         inits = [socket.socket(fileno=fd) for fd in starting.fds]
         try:
             last = self._serve()
@@ -242,6 +247,9 @@ class Monitor:
             self._sandboxes.own(time.time())
         if time.monotonic() >= self._sync_at:
             self._sync()
+        if time.monotonic() >= self._flush_at:
+            self._flush_at = math.inf
+            self._workspace.flush_recent_files()
         if time.monotonic() >= self._poll_at:
             self._poll()
         if time.monotonic() >= self._outside_at and (checkpointer := self._workspace.checkpointer):
@@ -251,7 +259,7 @@ class Monitor:
         step_at = self._schedule.due(tool_is_open=bool(self._open_tools))
         pull_at = self._replica.due() if self._replica else math.inf
         periodic = self._read_at, self._sample_at, self._sync_at, self._poll_at, self._outside_at
-        return min(*periodic, step_at, pull_at)
+        return min(*periodic, self._flush_at, step_at, pull_at)
 
     def _read_notices(self) -> None:
         began, tree = time.monotonic(), self._workspace.tree

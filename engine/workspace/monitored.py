@@ -56,6 +56,7 @@ class MonitoredWorkspace(ABC):
         self._cap, self._folder = cap, folder
         self._sandboxes, self._report = sandboxes, report
         self._has_changed = False
+        self._flushed: set[str] = set()
 
     @abstractmethod
     def prepare_git(self, mounted: tuple[Mount, ...]) -> GitMounts:
@@ -92,6 +93,14 @@ class MonitoredWorkspace(ABC):
 
         self._snapshot, self.store = snapshot, store
         self._large = LargeFiles(self.root, store, snapshot.large_files())
+
+    def flush_recent_files(self) -> None:
+        """Makes the command's next write to a lately saved file show in its counters."""
+        from .attribution.rules import FileSystem
+        from .checkpoints.save_files import flush_recent
+
+        if self._snapshot and FileSystem.of(self.root).counts_pages:
+            self._flushed |= flush_recent(self.root, self._snapshot, self.began)
 
     def note(self, changed: set[str], heard: Window) -> set[str]:
         """Takes absolute paths that have changed, and returns those that wait for a checkpoint."""
@@ -145,7 +154,7 @@ class MonitoredWorkspace(ABC):
         from .checkpoints.checkpointer import Checkpointer
         from .checkpoints.snapshot import ChangedPaths
 
-        pending = ChangedPaths(self.root, self._snapshot, self.began)
+        pending = ChangedPaths(self.root, self._snapshot, self.began, self._flushed)
         parts = self._large, self._cap, self._attributor(pending, self.store), self._report
         return Checkpointer(self.history, pending, self.store, *parts)
 

@@ -15,7 +15,7 @@ from ...guest.nofollow import open_file
 from ...util.errors import CrenelError
 from ..checkpoints.changes import LAG, UNREAD, FileChange, FileState, is_unread
 from ..checkpoints.history import History
-from ..checkpoints.save_files import libc
+from ..checkpoints.save_files import DIRTY_FOR, libc
 from ..checkpoints.snapshot import (
     CONTENT,
     CTIME,
@@ -33,8 +33,6 @@ from .sandbox_activity import SandboxActivity
 
 # Seconds. An editor renames a file into place this soon after writing it.
 _RENAMED_WITHIN = 1
-# Linux writes a dirty page back within this many seconds. Until then a write to it counts no page.
-_DIRTY_FOR = 60
 # File systems without birth times may keep the others to this many seconds.
 _COARSEST = 2
 # Bytes that are read from the end of a large file.
@@ -160,7 +158,7 @@ class _EvidenceFinder:
         is_written = 0 <= at - found.st_mtime < _RENAMED_WITHIN
         last = (found.st_mtime if is_written else at, at)
         path, before = self._earlier(change.path, found)
-        is_recent = before is not None and at < (before[CTIME] / 1e9 or at) + _DIRTY_FOR
+        is_recent = before is not None and at < (before[CTIME] / 1e9 or at) + DIRTY_FOR
         maybe_dirty = is_recent and path not in self._pending.flushed
         return Evidence(
             last,

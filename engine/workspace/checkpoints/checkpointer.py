@@ -16,12 +16,10 @@ from ..diff.lines import count_changes
 from .changes import UNREAD, Changes, FileChange, GitChange, Step, ToolCall
 from .history import History
 from .large_files import LargeFiles
-from .save_files import has_room, save_files, size_of, to_read
+from .save_files import MOST_FLUSHED, has_room, save_files, size_of, to_read
 from .snapshot import CONTENT, INODE, MODE, ChangedPaths, Difference
 from .store import Store
 
-# A checkpoint of more files than this does not take the time to flush them.
-_FLUSHED = 200
 # Changes that get an event of their own: the run's, and those from outside. Steps hold them all.
 EVENT_LIMIT, OUTSIDE_LIMIT = 20_000, 1000
 # Changes to git that a step's event lists.
@@ -123,7 +121,7 @@ class Checkpointer:
             self._note_full("the checkpoint store has reached its cap (checkpoints.max_store_mb)")
             room = self._cap - self._store.size()
             files = [each for each in files if (room := room - size_of(each)) >= 0]
-        flush = self._attributor.file_system.counts_pages and len(files) <= _FLUSHED
+        flush = self._attributor.file_system.counts_pages and len(files) <= MOST_FLUSHED
         with self._store.writing():
             try:
                 saved = save_files(self._root, sorted(files), self._store, flush=flush)

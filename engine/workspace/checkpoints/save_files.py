@@ -3,6 +3,7 @@
 import ctypes
 import os
 import shutil
+import stat
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,12 +11,12 @@ from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 
-from ...guest.nofollow import OPEN_READ, open_folder
+from ...guest.nofollow import OPEN_READ, open_file, open_folder
 from ...util import paths
 from ...util.disk_usage import size
 from ...util.errors import CrenelError
 from ..private_folder import STARTING_SNAPSHOT
-from .changes import ROOT, is_unread
+from .changes import LAG, ROOT, is_unread
 from .history import History
 from .snapshot import CTIME, INODE, MODE, SIZE, Difference, Snapshot, snapshot_file
 from .store import BATCH, FILE_LIMIT, Store
@@ -23,6 +24,12 @@ from .store import BATCH, FILE_LIMIT, Store
 # Reading, hashing and writing release Python's lock. A batch stays in the processor's cache.
 _THREADS, _BATCH_BYTES = 4, 1 << 20
 _START_WRITING = 3  # SYNC_FILE_RANGE_WAIT_BEFORE and _WRITE
+# Linux writes a dirty page back within this many seconds. Until then a write to it counts no page.
+DIRTY_FOR = 60
+# No more files than this are flushed at a time.
+MOST_FLUSHED = 200
+# A file of more bytes than this is unlikely to be open in an editor.
+_EDITED_SIZE = 1 << 20
 
 libc = cache(lambda: ctypes.CDLL(None))
 
@@ -163,12 +170,40 @@ def _save_batch(root: str, store: Store, flush: bool, files: list[Difference]) -
 def _read(name: str, folder: int, size: int, flush: bool) -> bytes | None:
     with suppress(OSError), paths.closing_fd(os.open(name, OPEN_READ, dir_fd=folder)) as fd:
         if flush:
-            libc().sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _START_WRITING)
+            _flush(fd)
         data = os.pread(fd, size, 0)
         while len(data) < size and (more := os.pread(fd, size - len(data), len(data))):
             data += more
         return data
     return None
+
+
+def flush_recent(root: Path, snapshot: Snapshot, began: float) -> set[str]:
+    """Flushes the files that were saved last before a run began, and returns their paths.
+
+    Otherwise the user's next save of one could not be told from a write of the command's.
+    A file that has changed since then is not returned, as that write may have counted no page.
+    """
+    oldest = int((began - DIRTY_FOR) * 1e9)
+    recent = [
+        (state[CTIME] or int(began * 1e9), folder, name)
+        for folder, known in snapshot.folders.items()
+        for name, state in known.items()
+        if not 0 < state[CTIME] < oldest
+        if stat.S_ISREG(state[MODE]) and state[SIZE] <= _EDITED_SIZE
+    ]
+    flushed: set[str] = set()
+    for _, folder, name in sorted(recent)[-MOST_FLUSHED:]:
+        path = os.path.join(folder, name)
+        with suppress(OSError), paths.closing_fd(open_file(str(root), path)) as fd:
+            _flush(fd)
+            if os.fstat(fd).st_ctime < began - LAG:
+                flushed.add(path)
+    return flushed
+
+
+def _flush(fd: int) -> None:
+    libc().sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _START_WRITING)
 
 
 def has_room(store: Store, needed: int, cap: int) -> bool:

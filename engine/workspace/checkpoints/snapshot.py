@@ -204,14 +204,16 @@ def _join(folder: str, name: str) -> str:
 class ChangedPaths:
     """Holds the paths that have had events since the last checkpoint, and when, for attribution."""
 
-    def __init__(self, root: Path, snapshot: Snapshot, began: float) -> None:
+    def __init__(
+        self, root: Path, snapshot: Snapshot, began: float, flushed: set[str] | None = None
+    ) -> None:
         self.windows: dict[str, tuple[Window, Window]] = {}
         """For each path, when its first and its last event were sent."""
         self.began = self.since = began
         """When the run began, and when the last checkpoint did."""
         self.replaced: set[int] = set()
         """The inodes that checkpoints have seen change or go."""
-        self.flushed: set[str] = set()
+        self.flushed = set[str]() if flushed is None else flushed
         """The files that had no dirty page when they were last saved."""
         self.root, self.snapshot = str(root), snapshot
 

@@ -85,6 +85,7 @@ def test_saves_beside_a_spinner_are_the_users(running, workspace):
         pytest.skip("needs ext4, XFS or Btrfs, where a write to a file shows as a dirtied page")
     spinner = "while True: print(end='.', flush=True); time.sleep(0.01)"
     program = f"import time; open('ready', 'w').close()\n{spinner}"
+    put(workspace, "notes")  # Its page is still dirty when the run begins.
     at_rest(run := running([sys.executable, "-c", program], *PYTHON_MOUNTS))
     for saves in range(1, 4):
         with (workspace / "notes").open("a") as file:
