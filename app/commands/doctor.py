@@ -40,7 +40,10 @@ def main(args: Namespace) -> int:
     named = [text.lower() for option, text in args.options if option.name == "backend"][-1:]
     local = [name for name, backend in LOCAL_BACKENDS.items() if backend.runs_here]
     names = [name for name in local if name in named or not (named or on_cluster)]
-    working = [n for n in names if _show(f"Back end: {n}", smoke_test.try_backend(n), args.output)]
+    working: list[str] = []
+    for name in names:
+        findings = smoke_test.try_backend(name, is_optional=bool(working))
+        working += [name] * _show(f"Back end: {name}", findings, args.output)
     if on_cluster:
         from ...engine.doctor.cluster import try_cluster
 

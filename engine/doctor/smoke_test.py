@@ -49,12 +49,15 @@ _FEATURES = {
 }
 
 
-def try_backend(name: str) -> list[Finding]:
+def try_backend(name: str, *, is_optional: bool = False) -> list[Finding]:
+    """Returns a back end's findings. The absence of one that is optional is no failure."""
     try:
         trial = backends.load(name).trial_run()
     except NoTrialRun as error:
         return [Finding("skip", _SUBJECT, f"not tried: {error.args[0]}", error.args[1])]
     except CrenelError as error:
+        if is_optional:
+            return [Finding("skip", "Engine", f"needed only to run in an image.\nHere {error}")]
         return [Finding("fail", "Engine", str(error))]
     return run_trial(name, trial)
 

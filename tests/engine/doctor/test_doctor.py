@@ -39,6 +39,13 @@ def test_each_broken_back_end_gets_its_fix(workspace, bubblewrap, tmp_path, monk
         assert words in result.stdout
 
 
+def test_no_docker_is_no_failure_where_bubblewrap_works(crenel, bubblewrap, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+    result = crenel("doctor")
+    assert result.returncode == 0 and "[fail]" not in result.stdout
+    assert "[skip] Engine: needed only to run in an image" in result.stdout
+
+
 def test_an_engine_with_no_image_is_not_tried(monkeypatch):
     """The engine's answer is a stand-in, since the tests' own engine has images."""
     monkeypatch.setattr(engine, "smallest_image", lambda: None)
