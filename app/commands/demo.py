@@ -36,6 +36,7 @@ def main(args: Namespace) -> int:
             _review(run_id, ids[CLEAN_UP.name])
     if not interactive():
         dispatch(["trace", run_id])
+    say("the demo's agents have ended. `crenel audit demo` now checks the first one's record:")
     verdict = dispatch(["audit", run_id])
     say("look back with `crenel trace demo`, or try `crenel run -- COMMAND`")
     return verdict

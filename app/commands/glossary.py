@@ -5,6 +5,7 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 
 TERMS = {
+    "attestation": "A signature over a run's record up to some point",
     "back end": "What makes the sandbox: bubblewrap, which uses your machine's programs, or "
     "Docker or Kubernetes, which use an image",
     "checkpoint": "A saved state of the workspace, which `diff` and `undo` work from",
@@ -21,6 +22,7 @@ TERMS = {
     "git does not run it",
     "question": "A request that waits for you to allow or deny it",
     "record": "The signed files that say what a run printed, requested, ran and changed",
+    "Rekor": "Sigstore's public log, in which you can enter a seal so that others can check it",
     "relay": "The one stream that carries a sandbox's traffic when it runs in a VM or a cluster",
     "rule": 'A line that allows, denies or asks, such as `net allow_http "example.com"`',
     "run": "One command in its sandbox, from start to exit. It has a name and an id",
@@ -29,6 +31,8 @@ TERMS = {
     "step": "The changes between two checkpoints: those of one tool call, or a burst of writes",
     "supervisor": "The process outside the sandbox that runs its proxy and writes its record",
     "unlisted": "Covered by no rule. `--unlisted` says what happens to such a request",
+    "unverified cause": "The tool call or command that seems to have sent a request. A hostile "
+    "program could fake it",
     "workspace": "The folder in which you start a run, and which its command may change",
     "zone": "A further sandbox in a run, for a service such as a database. The command's is `main`",
 }
@@ -40,6 +44,7 @@ def configure(_parser: ArgumentParser) -> None:
 
 def main(_args: Namespace) -> int:
     width = max(shutil.get_terminal_size().columns - 2, 40)
+    indent = " " * (max(map(len, TERMS)) + 2)
     for term, meaning in TERMS.items():
-        print(textwrap.fill(f"{term:<16}{meaning}", width, subsequent_indent=" " * 16))
+        print(textwrap.fill(term.ljust(len(indent)) + meaning, width, subsequent_indent=indent))
     return 0

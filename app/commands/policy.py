@@ -10,7 +10,7 @@ from ...engine.config.policy_lines import Statement
 from ...engine.config.remembered_rules import RememberedRules
 from ...engine.config.settings import Settings
 from ...engine.model.project import Project
-from ...engine.model.secret_name import SecretName
+from ...engine.model.secret_name import FROM_GRANT, SecretName
 from ...engine.model.zones import MAIN, checked_zone_name
 from ...engine.policy.addresses import certain_refusal
 from ...engine.policy.carried_secrets import Carried
@@ -88,7 +88,7 @@ def _known_secrets(settings: Settings) -> list[SecretName]:
     from ...engine.workspace.secrets.preview import preview
 
     grants = (grant.name for zone in (settings, *settings.zones) for grant in zone.grants)
-    granted = [SecretName(name, "a grant") for name in dict.fromkeys(grants)]
+    granted = [SecretName(name, FROM_GRANT) for name in dict.fromkeys(grants)]
     return granted + preview(settings.project, settings.env, say)
 
 

@@ -142,7 +142,7 @@ def _report_blocked(blocked: list[Blocked], totals: BlockedTotals | None) -> Non
     rows = [_row(entry) for entry in blocked[:SUMMARY_ROWS]]
     if more := destinations - len(rows):
         rows.append(f"and {more} more")
-    heading = f"{requests} network request(s) blocked, {destinations} destination(s):"
+    heading = f"{counted(requests, 'request')} blocked, to {counted(destinations, 'destination')}:"
     say("\n".join([heading, *rows]))
 
 

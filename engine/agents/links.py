@@ -1,4 +1,4 @@
-"""Follows the links in a user's settings for `--bring`, but none that a sandbox may have planted.
+"""Follows the links in a user's settings for `--bring`, but none that a sandbox may have made.
 
 A folder of dotfiles may have been a workspace, and a link written there could lead to any file.
 """

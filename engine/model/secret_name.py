@@ -7,6 +7,7 @@ from ..util.text import clip, escape_controls, first_few
 
 # A sandbox chooses the names in the files that it writes.
 NAME_SHOWN = 200
+FROM_GRANT = "a grant"
 
 
 class SecretName(NamedTuple):

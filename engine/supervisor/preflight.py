@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..agents.registry import AGENTS
 from ..config.settings import Settings
-from ..model.secret_name import SecretName
+from ..model.secret_name import FROM_GRANT, SecretName
 from ..model.zones import MAIN
 from ..proxy.upstream_proxy import UpstreamProxyConfig
 from ..record.chain.signing_key import KEY_VARIABLE
@@ -48,7 +48,7 @@ def preflight(
     )
     for credential in itertools.chain(*credentials):
         for secret in credential.secrets:
-            redactor.known.add(secret, SecretName(credential.grant.name, "a grant"))
+            redactor.known.add(secret, SecretName(credential.grant.name, FROM_GRANT))
     for settings, _ in sandboxes:
         if settings.env:
             from ..record.redaction.secret_values import add_variables
@@ -97,6 +97,6 @@ def _fill_home(
 
 
 def secrets_note(known: KnownSecrets) -> list[str]:
-    """Returns the banner's line about the known secrets, if there are any."""
-    count = len(known.listed())
+    """Returns the banner's line about the known secrets. Each grant has a line of its own."""
+    count = sum(each.source != FROM_GRANT for each in known.listed())
     return [f"{counted(count, 'known secret')}; list → crenel policy show"] * bool(count)

@@ -87,7 +87,7 @@ def test_a_name_is_completed_as_one_quoted_word(installed):
 
 def test_the_glossary_is_the_same_in_the_manual_and_at_the_command_line(in_process):
     page = (Path(__file__).parents[2] / "docs/glossary.md").read_text()
-    assert re.findall(r"^\| ([a-z ]+) \| (.*) \|$", page, re.M) == [*TERMS.items()]
+    assert re.findall(r"^\| ([A-Za-z ]+) \| (.*) \|$", page, re.M)[1:] == [*TERMS.items()]
     words = " ".join(f"{term} {meaning}" for term, meaning in TERMS.items()).split()
     assert in_process("glossary").stdout.split() == words
 

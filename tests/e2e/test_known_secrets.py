@@ -52,7 +52,7 @@ def test_no_byte_of_the_record_or_an_export_holds_one(
     options = *bubblewrap, *flags, *site.allowed, "-vv", f"--name={PASSED}"
     run = crenel("run", *options, "--", "sh", "-c", script)
     assert run.returncode == 0, run.stderr
-    assert "crenel: 5 known secrets" in run.stderr and IN_FILE in run.stdout
+    assert "crenel: 4 known secrets" in run.stderr and IN_FILE in run.stdout
     assert [line["line"] for line in recorded("logs") if line["stream"] == "stdout"][:2] == [
         "3000",
         "[REDACTED]",

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from ...credentials.grant import MARK
 from ...credentials.runtime_secrets import Credential
-from ...model.secret_name import SecretName
+from ...model.secret_name import FROM_GRANT, SecretName
 from ...record.events import CredentialUnresolved, CredentialUsed, StrayPlaceholder
 from ...record.redaction.redactor import REDACTED
 from ...record.writer import Recorder
@@ -28,7 +28,8 @@ from .masks import Masks
 if TYPE_CHECKING:
     from .aws_signing import AwsSigning
 
-# A stray placeholder has one event for each destination, up to this many. Requests are all marked.
+# A placeholder that is not swapped has one event for each destination, up to this many.
+# Requests are all marked.
 MOST_STRAYS = 1000
 # More would crowd the summary.
 SUMMARY_STRAYS = 5
@@ -102,7 +103,7 @@ class RunCredentials:
         if secret not in self._secrets:
             self._secrets.add(secret)
             self.recorder.redactor.known.add(
-                secret, SecretName(grant, "a grant") if grant else None
+                secret, SecretName(grant, FROM_GRANT) if grant else None
             )
             self.masks.add(secret)
 

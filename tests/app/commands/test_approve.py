@@ -261,7 +261,7 @@ def test_the_summary_counts_destinations_past_those_that_it_keeps(crenel, bubble
     need("curl")
     urls = ["http://h[1-1100].test/", "http://h[1091-1100].test/"]
     said = crenel("run", *bubblewrap, "--unlisted=deny", "--", "curl", "-s", *urls).stderr
-    assert "1110 network request(s) blocked, 1100 destination(s):" in said
+    assert "1,110 requests blocked, to 1,100 destinations:" in said
     assert "and 1070 more" in said
 
 

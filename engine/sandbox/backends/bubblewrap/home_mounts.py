@@ -1,6 +1,6 @@
 """Mounts the host's files within the sandbox's home, out of reach of other runs that share it.
 
-bubblewrap finds a mount point by its path, so a link that another run planted could make it create
+bubblewrap finds a mount point by its path, so a link that another run has left could make it create
 a path of the host, or part a guard from the mount that it guards. So bubblewrap builds each tree of
 mounts in a staging folder, and a helper binds it, in one step, to a place that it holds open.
 """

@@ -55,7 +55,7 @@ def test_an_answer_is_for_its_zone_alone(crenel, workspace, site, recorded):
     assert not remembered()
     crenel("stop", run)
     summary = crenel("wait", run).stderr
-    assert "2 network request(s) blocked, 2 destination(s)" in summary
+    assert "2 requests blocked, to 2 destinations" in summary
     assert f"\n  {site.destination}   ×1   allow with: " in summary
     assert f"\n  zone two: {site.destination}   ×1" in summary
     decisions = {each["zone"]: each["decision"] for each in recorded("network")}
