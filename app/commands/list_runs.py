@@ -10,7 +10,7 @@ from ...engine.record.runs import Run, all_runs, elapsed_ms, with_counts
 from ...engine.record.text_formats import command_line
 from ...engine.util.clock import ago, duration, local_time
 from ...engine.util.text import counted
-from ...engine.view.overview import read_overview
+from ...engine.view.overview import RECONNECTING_AND_ASKING, read_overview
 from ..messages import say
 from ..output import add_output_option, print_json, print_table
 
@@ -19,7 +19,11 @@ RECENT = "24h"
 AT_LEAST = 10
 
 _NOT_APPLIED = "not applied"
-_NEEDS_YOU = (_NOT_APPLIED, *(activity.STATE_WORDS[s] for s in ("approval", "waiting", "review")))
+_NEEDS_YOU = (
+    _NOT_APPLIED,
+    RECONNECTING_AND_ASKING,
+    *(activity.STATE_WORDS[s] for s in ("approval", "waiting", "review")),
+)
 _STYLES = {"running": "green", "crashed": "red", "damaged": "red"} | dict.fromkeys(
     _NEEDS_YOU, "yellow"
 )
@@ -39,7 +43,12 @@ def main(args: Namespace) -> int:
     if args.output == "json":
         for run in map(with_counts, shown):
             known = {"id": run.id, "state": run.state, "problem": run.problem}
-            more = {"unapplied": run.id in unapplied, "activity": read_overview(run).state}
+            about = read_overview(run)
+            more = {
+                "unapplied": run.id in unapplied,
+                "activity": about.state,
+                "reconnecting": about.is_reconnecting,
+            }
             print_json({**run.metadata, **known, "cost": run_cost(run), **more})
     elif shown:
         _print(shown, unapplied)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
 
 import orjson
 
@@ -32,6 +32,8 @@ class ActivityRecord(TypedDict):
 
     state: LiveState
     """It means nothing once the run has ended."""
+    is_reconnecting: bool
+    """Whether its pod is out of reach. A question that waits is the state even then."""
     since: float
     """When that state began, in seconds since the epoch."""
     needs: int
@@ -55,9 +57,8 @@ class ActivityRecord(TypedDict):
 def blank() -> ActivityRecord:
     texts = dict.fromkeys(("project", "branch", "task", "action", "said"), "")
     counts = dict.fromkeys(("needs", "files", "added", "removed"), 0)
-    return cast(
-        ActivityRecord, {"state": "working", "since": 0.0, "is_reviewed": False} | texts | counts
-    )
+    flags = dict.fromkeys(("is_reconnecting", "is_reviewed"), False)
+    return cast(ActivityRecord, {"state": "working", "since": 0.0} | texts | counts | flags)
 
 
 def has_failed(exit_code: int | None) -> bool:
@@ -73,6 +74,7 @@ def load(folder: Path) -> ActivityRecord | None:
     """Returns None if the file is damaged, or absent as in the runs of earlier releases."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = orjson.loads((folder / _FILE).read_bytes())
+        stored = cast(Any, {"is_reconnecting": False}) | stored  # Older files lack it.
         is_whole = all(type(stored[name]) is type(value) for name, value in blank().items())
         return stored if is_whole and stored["state"] in STATE_WORDS else None
     return None

@@ -36,7 +36,8 @@ class FleetRows(Listed[Run]):
         words = [row.id, row.metadata["name"] or "", about.branch, about.task]
         text = " ".join([*words, *row.metadata["command"]])
         named = [query.fields.get("state"), *(v for name, v in query.unless if name == "state")]
-        state = row.state if any(v and row.state.startswith(v) for v in named) else about.state
+        others = row.state, *["reconnecting"] * about.is_reconnecting
+        state = next((it for it in others for v in named if v and it.startswith(v)), about.state)
         return query.matches(text, {"state": state, "project": about.project})
 
     def bookmark(self, number: int) -> Callable[[], int]:

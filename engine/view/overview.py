@@ -10,6 +10,8 @@ from ..util.clock import epoch
 from ..util.text import escape_controls
 from .outcome import WorkOutcome, outcome_of
 
+RECONNECTING_AND_ASKING = "reconnecting, needs approval"
+
 
 class RunOverview(NamedTuple):
     """Its texts are safe to show, and may be empty. `ActivityRecord` describes them."""
@@ -27,6 +29,7 @@ class RunOverview(NamedTuple):
     added: int
     removed: int
     outcome: WorkOutcome | None = None
+    is_reconnecting: bool = False
 
     @property
     def needs_you(self) -> bool:
@@ -34,6 +37,8 @@ class RunOverview(NamedTuple):
 
     @property
     def state_words(self) -> str:
+        if self.is_reconnecting and self.state == "approval":
+            return RECONNECTING_AND_ASKING
         return self.outcome if self.outcome in ("applied", "undone") else STATE_WORDS[self.state]
 
 
@@ -55,7 +60,10 @@ def overview_of(run: Run, known: ActivityRecord, outcome: WorkOutcome | None = N
     project, branch, task, action, said = map(escape_controls, texts)
     counts = known["files"], known["added"], known["removed"]
     needs = known["needs"] + (outcome == "review")
-    return RunOverview(state, since, needs, project, branch, task, action, said, *counts, outcome)
+    is_reconnecting = run.state == "running" and known["is_reconnecting"]
+    return RunOverview(
+        state, since, needs, project, branch, task, action, said, *counts, outcome, is_reconnecting
+    )
 
 
 def _ending(run: Run) -> ActivityState:

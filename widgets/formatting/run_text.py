@@ -46,7 +46,8 @@ def state(run: Run, about: RunOverview, *, short: bool = False) -> StateLabel:
     if run.problem:
         return StateLabel("?", "damaged", "red", is_over=True)
     mark, style = _LOOKS[about.state]
-    words = _SHORT_WORDS.get(about.state, about.state_words) if short else about.state_words
+    is_short = short and not about.is_reconnecting
+    words = _SHORT_WORDS.get(about.state, about.state_words) if is_short else about.state_words
     if about.state in ("ended", "failed") and not about.outcome:
         code = run.metadata["exit_code"]
         words = "stopped" if code and about.state == "ended" else f"exit {code}"

@@ -61,7 +61,7 @@ class ActivityTracker:
         self._keys = 0
         self._told_at: tuple[int, int] | None = None
         """The counts of model calls and keys when the user was last told that the command waits."""
-        self._is_over = self._is_disconnected = False
+        self._is_over = False
         self._notifier = None
         if settings.notify:
             from .notifier import Notifier
@@ -122,8 +122,9 @@ class ActivityTracker:
         self._report_soon()
 
     def connection_changed(self, notice: Disconnected | Reconnected) -> None:
-        self._is_disconnected = isinstance(notice, Disconnected)
+        self.record["is_reconnecting"] = isinstance(notice, Disconnected)
         self._settle()
+        self._report()
 
     def asked(self, question: Question) -> None:
         self._questions[question["id"]] = question
@@ -175,7 +176,7 @@ class ActivityTracker:
         """Reports a new state at once. A wait that a request only interrupted is no new need."""
         is_waiting = self._watch and self._watch.is_waiting
         state: LiveState = "approval" if self._questions else "waiting" if is_waiting else "working"
-        if self._is_disconnected and not self._questions:
+        if self.record["is_reconnecting"] and not self._questions:
             state = "reconnecting"
         if self._is_over:
             return
