@@ -90,8 +90,8 @@ def launch_of(argv: Sequence[str]) -> Launch:
     evaluated = [word for script in scripts for word in _EVAL.findall(script)]
     evaluated += [found[1] for found in map(_SUBSHELL.match, scripts) if found]
     direct = [" ".join(argv), " ".join([os.path.basename(argv[0]), *argv[1:]])] if argv else []
-    whole = frozenset(map(_bare, [*direct, *scripts, *evaluated])) - {""}
-    return Launch(whole, tuple(map(_bare, evaluated or scripts)))
+    bare = {text: _bare(text) for text in {*direct, *scripts, *evaluated}}
+    return Launch(frozenset(bare.values()) - {""}, tuple(bare[it] for it in evaluated or scripts))
 
 
 def runs_exactly(launch: Launch, command: ToolCommand) -> bool:
