@@ -170,14 +170,36 @@ class HttpFlow:
                 self._target, any_version=any_version, repeatable=self._repeatable
             )
             self._send_head(connection)
-            if hold and self._upload:
-                await hold.stream(self._send_data)
+        except OSError as error:
+            self._fail(describe(error))
+        except Exception as error:
+            self._stop(error)
+        else:
+            await self._send_held_body()
+
+    async def _send_held_body(self) -> None:
+        try:
+            if self._hold and self._upload:
+                await self._hold.stream(self._send_data)
                 self._close_upload()
                 self._send_end()
         except OSError as error:
             self._fail(describe(error))
         except Exception as error:
             self._stop(error)
+
+    def _hold_rest_of_body(self) -> None:
+        """Has the rest of a body searched, if the first secret has turned up since its head."""
+        proxy = self._context.proxy
+        proxy.secrets.known.refresh()
+        if proxy.secrets.known and not self._tracked.finished:
+            self._hold = hold = Hold.if_needed(
+                proxy.secrets, self._tracked, self._request, (), None, self.apply_backpressure
+            )
+            assert hold
+            self._upload, hold.is_decided = hold.upload, True
+            if self._server.connection:
+                self._task = proxy.spawn(self._send_held_body())
 
     async def _decide(self, hold: Hold) -> None:
         whole = bool(self._checks or (self._injector and self._injector.needs_body))
@@ -223,6 +245,8 @@ class HttpFlow:
             if tracked.mcp:
                 tracked.mcp.sent(event.data)
             tracked.sent.feed(event.data)
+            if not self._hold:
+                self._hold_rest_of_body()
             (self._upload.data if self._upload else self._send_data)(event.data)
             self.apply_backpressure()
         elif isinstance(event, mitm.RequestTrailers):

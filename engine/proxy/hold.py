@@ -19,7 +19,7 @@ class Hold:
         secrets: RunSecrets,
         request: http.Request,
         checks: Sequence[Check],
-        review: SecretReview | None,
+        review: SecretReview,
         upload: Upload | None,
     ) -> None:
         self._secrets, self._request, self._checks, self._review = secrets, request, checks, review
@@ -39,9 +39,10 @@ class Hold:
         on_room: Callable[[], None],
     ) -> "Hold | None":
         """Returns None for a request that no guard checks and that can carry no known secret."""
-        has_body = not tracked.sent.whole
-        review = SecretReview(secrets, tracked, api) if secrets.known else None
-        if not (checks or (review and (has_body or review.head_has_secrets(request)))):
+        if not (checks or secrets.known):
+            return None
+        has_body, review = not tracked.sent.whole, SecretReview(secrets, tracked, api)
+        if not (checks or has_body or review.head_has_secrets(request)):
             return None
         upload = Upload(secrets.budget, request, on_room, for_model=bool(api)) if has_body else None
         return cls(secrets, request, checks, review, upload)
@@ -50,10 +51,11 @@ class Hold:
         """Waits for the decisions, which may change the head. Returns the body that will be sent,
         if all of it is at hand. With `whole` it waits for the body however slowly that comes."""
         self.is_decided = True
-        upload, review = self.upload, self._review
+        upload = self.upload
         body = await upload.gather(whole=whole) if upload else b""
         if upload:
             self._secrets.known.refresh()  # A question must show no secret that is new.
+        review = self._review if self._secrets.known else None
         content = upload.decoded(body) if upload and body else body
         for check in self._checks:
             await check.decide(body if upload and upload.coding in (b"", b"identity") else content)
@@ -73,10 +75,8 @@ class Hold:
         if self._whole is not None:
             send(self._whole)
             self._whole = b""
-        elif self._review:
-            await stream_searched(self._secrets, self._review, upload, send)
         else:
-            await upload.stream(send)
+            await stream_searched(self._secrets, self._review, upload, send)
 
     def passes(self, trailers: http.Headers) -> bool:
         return not self._secrets.known.find(bytes(trailers))

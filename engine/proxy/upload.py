@@ -77,14 +77,6 @@ class Upload:
         self._room = BUDGET
         return self.take() if self.ended else None
 
-    async def stream(self, send: Callable[[bytes], None]) -> None:
-        """Sends the body as it comes, and returns at its end."""
-        while not self.ended:
-            send(self.take())
-            self.on_room()
-            await self.change(None)
-        send(self.take())
-
     @property
     def between_messages(self) -> bool:
         return bool(self._grpc and self._grpc.is_at_end)
