@@ -19,6 +19,7 @@ from crenel.engine.credentials.grant import AwsProfile, Grant, checked_host, pla
 from crenel.engine.credentials.runtime_secrets import Credential
 from crenel.engine.model.secret_name import SecretName
 from crenel.engine.util.errors import CrenelError
+from support.backends import PYTHON_MOUNTS
 from support.fake_secrets import PASSWORD, know_secrets
 from support.grants import SECRET, files_holding
 from support.model_apis import bedrock as frames
@@ -280,7 +281,7 @@ print(sts.get_caller_identity()["Account"], sts.meta.region_name, os.environ)"""
     flags = [
         *site.known,
         "--grant=aws",
-        f"-m{sys.prefix}:{sys.prefix}:ro",
+        *PYTHON_MOUNTS,
         "-eAWS_EC2_METADATA_DISABLED",
     ]
     result = crenel("run", *bubblewrap, *flags, "--", sys.executable, "-c", code)
