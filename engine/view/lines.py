@@ -87,49 +87,56 @@ class _LineQueue:
         self._folding = None if file == LOGS else folding
         self._file, self._base, self._query, self._back = file, number << _OFFSET_BITS, query, back
         self._read: Callable[[], tuple[int, bytes]] = source.older if back else source.newer
+        self._block, self._start = b"", 0
+        """The block last read, and the reference to its first line."""
         self._references: list[int] = []
-        self._lines: list[bytes] = []
+        self._has_matches = False
 
     def __bool__(self) -> bool:
-        return bool(self._lines)
+        return bool(self._references)
 
     def fill(self) -> None:
         """Reads the next block. The queue stays empty only if there is none."""
         offset, data = self._read()
+        self._block, self._start = data, self._base + offset
         if data and self._query.may_match(data):
-            lines = BytesIO(data).readlines()
-            references = list(accumulate(map(len, lines), initial=self._base + offset))[:-1]
-            kept = matching(self._file, data, len(lines), self._query)
+            found = list(accumulate(map(len, BytesIO(data)), initial=self._start))
+            del found[-1]
+            if len(kept := matching(self._file, data, len(found), self._query)) < len(found):
+                found = [found[i] for i in kept]
             if (folding := self._folding) and folding.summary():
-                kept = [i for i in kept if not Line(self._file, lines[i]).is_folded(folding)]
-            if len(kept) < len(lines):
-                lines, references = [lines[i] for i in kept], [references[i] for i in kept]
-            order = -1 if self._back else 1
-            self._lines, self._references = lines[::order], references[::order]
-        if data and not self._lines:
+                found = [i for i in found if not Line(self._file, self._line(i)).is_folded(folding)]
+            if self._back:
+                found.reverse()
+            self._references = found
+        self._has_matches = bool(self._references)
+        if data and not self._has_matches:
             # The block's far end waits in a match's place, so other files' rows up to its time
             # need not wait until this file has a match.
-            start = 0 if self._back else data.rfind(b"\n", 0, -1) + 1
-            self._lines, self._references = [data[start : data.index(b"\n", start)]], []
+            self._references = [self._start + (0 if self._back else data.rfind(b"\n", 0, -1) + 1)]
 
     def head(self) -> _Place:
-        return self._place(self._lines[0])
-
-    def _place(self, line: bytes) -> _Place:
-        return sort_time(self._file, line), self._base
+        return self._place(self._references[0])
 
     def take(self, limit: _Place | None) -> list[int]:
         """Pops one line, and all before `limit` in this direction. Returns their references."""
 
-        def past(line: bytes) -> bool:
+        def past(reference: int) -> bool:
             if limit is None:
                 return False
-            return self._place(line) < limit if self._back else self._place(line) > limit
+            return self._place(reference) < limit if self._back else self._place(reference) > limit
 
-        count = bisect_left(self._lines, True, 1, key=past)
+        count = bisect_left(self._references, True, 1, key=past)
         taken = self._references[:count]
-        del self._references[:count], self._lines[:count]
-        return taken
+        del self._references[:count]
+        return taken if self._has_matches else []
+
+    def _place(self, reference: int) -> _Place:
+        return sort_time(self._file, self._line(reference)), self._base
+
+    def _line(self, reference: int) -> bytes:
+        start = reference - self._start
+        return self._block[start : self._block.index(b"\n", start)]
 
 
 def _merge(queues: Sequence[_LineQueue], into: "array[int]", back: bool) -> bool:
