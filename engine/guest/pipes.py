@@ -1,7 +1,8 @@
-"""Makes it cheap to read the pipes by which a container's runtime carries a stream.
+"""Makes it cheap to use the pipes by which a container's runtime carries a stream.
 
 A runtime copies in pieces of 4 KB. To wake for each costs more than all the copying, so a reader
-that has caught up, and knows that much more is on its way, pauses while the pipe fills.
+that has caught up, and knows that much more is on its way, pauses while the pipe fills. A writer
+that has filled it pauses while it empties.
 """
 
 import fcntl
@@ -21,7 +22,7 @@ def prepare(fd: int) -> None:
         fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIPE_SIZE)
 
 
-def pause_if_behind(last_read: int, expected: int) -> None:
-    """Pauses if the last read brought few bytes, and many more are known to be coming."""
-    if last_read < PIPE_SIZE // 2 and expected >= _BULK_BYTES:
-        time.sleep(_PAUSE_SECONDS)
+def pause_if_behind(moved: int, expected: int, seconds: float = _PAUSE_SECONDS) -> None:
+    """Pauses if the last read or write moved few bytes, and many more are known to follow."""
+    if moved < PIPE_SIZE // 2 and expected >= _BULK_BYTES:
+        time.sleep(seconds)

@@ -19,6 +19,8 @@ from .pipes import pause_if_behind
 # Bytes of one socket that may be on their way. Enough to fill a 50 ms path at 80 MB/s.
 WINDOW = 1 << 22
 FRAME_SIZE = 1 << 18
+# Seconds for which an end pauses within a large frame. An exec carries half of one meanwhile.
+BULK_PAUSE = 0.001
 # Seconds between heartbeats. Load balancers cut a connection that is idle for 30 or more.
 HEARTBEAT = 5
 # A connection that brings nothing for this many heartbeats counts as broken.
@@ -53,7 +55,7 @@ class StreamViolation(Exception):
 
 
 class StreamConnection:
-    """Is one of the connections that carry a stream. No method waits."""
+    """Is one of the connections that carry a stream. No method waits for the other end."""
 
     incoming: int
     outgoing: int
@@ -172,7 +174,8 @@ class ResumableStream:
         if len(self._unread) > _HEADER.size + FRAME_SIZE:
             raise StreamViolation("a frame is too long")
         if len(self._unread) >= _HEADER.size:
-            pause_if_behind(len(data), _HEADER.unpack_from(self._unread)[-1] - len(self._unread))
+            missing = _HEADER.unpack_from(self._unread)[-1] - len(self._unread)
+            pause_if_behind(len(data), missing, BULK_PAUSE)
 
 
 class _CarriedSocket:

@@ -14,7 +14,14 @@ from collections import deque
 from contextlib import suppress
 
 from . import pipes
-from .resumable import FRAME_SIZE, ResumableStream, StreamConnection, heartbeat_within, socket_pair
+from .resumable import (
+    BULK_PAUSE,
+    FRAME_SIZE,
+    ResumableStream,
+    StreamConnection,
+    heartbeat_within,
+    socket_pair,
+)
 
 # The descriptors in a datagram: stdin, stdout, one that the program waits to see closed, and a file
 # with the zipped code of this package.
@@ -102,6 +109,7 @@ class PipeConnection(StreamConnection):
                 count = os.write(self.outgoing, self._queue[0])
                 if rest := self._queue.popleft()[count:]:
                     self._queue.appendleft(rest)
+                    pipes.pause_if_behind(count, len(rest), BULK_PAUSE)
                     break
         return not self._queue
 

@@ -10,7 +10,7 @@ from itertools import chain
 from ..nofollow import OPEN_READ, open_as_owner, settled_time
 from . import index, wire
 from .cursor import FolderCursor
-from .index import MODE, MODIFIED, SIZE, Children, IndexEntry, Stamp, TreeIndex
+from .index import MODE, MODIFIED, NOT_HASHED, SIZE, Children, IndexEntry, Stamp, TreeIndex
 from .wire import BLOCK_SIZE, Wire
 
 # What a path gives that has just been removed or replaced. A later batch brings that change.
@@ -73,6 +73,7 @@ class EntryWriter:
         if not folder or len(folder) + _NAME_LIMIT >= wire.PATH_LIMIT:
             return names
         others, prefix, cut = list[bytes](), folder + b"/", len(tree.top)
+        is_final = tree.is_final(folder)
         for name in names:
             if (path := prefix + name) in tree.unread:
                 continue
@@ -96,8 +97,9 @@ class EntryWriter:
                 continue
             into[name] = entry = IndexEntry(stamp)
             entry.is_settled, entry.was_sent = bool(settled_time(found, now)), True
-            if tree.is_guest or not entry.is_settled:
-                entry.digests = index.digest(0, content)
+            entry.digests = (
+                index.digest(0, content) if _hashes(tree, entry, is_final) else NOT_HASHED
+            )
             self._undo.append((into, name, None))
             self.changed.append(path)
             self._wire.write(wire.FILE, tree.number, path[cut:], mode, modified, size, content)
@@ -158,7 +160,12 @@ class EntryWriter:
             os.fdatasync(fd)  # Its mapped pages become clean, so the next write moves its times.
         if found.st_nlink > 1 and self._tree.is_guest:
             self.linked.add(found.st_ino)
-        if known and self._deltas and known.stamp[SIZE] > BLOCK_SIZE:
+        if (
+            known
+            and self._deltas
+            and known.stamp[SIZE] > BLOCK_SIZE
+            and known.digests != NOT_HASHED
+        ):
             self._send_patch(fd, path, known, entry)
             return entry
         if known and _looks_the_same(known.stamp, entry.stamp):
@@ -166,14 +173,14 @@ class EntryWriter:
             if entry.digests == known.digests:
                 return entry
         self.write(wire.FILE, path, entry.stamp)
-        # The host sends no patches, so it needs digests only where a stamp cannot be trusted.
-        needs_digests, digests = self._tree.is_guest or not entry.is_settled, list[bytes]()
+        is_final = self._tree.is_final(path.rpartition(b"/")[0])
+        needs_digests, digests = _hashes(self._tree, entry, is_final), list[bytes]()
         for offset, block in index.read_blocks(fd, size):
             self._wire.write(wire.BLOCK, 0, b"", 0, offset, 0, block)
             self._observer.block_sent(size - offset - len(block))
             if needs_digests:
                 digests.append(index.digest(offset, block))
-        entry.digests = b"".join(digests)
+        entry.digests = b"".join(digests) if needs_digests else NOT_HASHED
         return entry
 
     def _send_patch(self, fd: int, path: bytes, known: IndexEntry, entry: IndexEntry) -> None:
@@ -220,6 +227,15 @@ class EntryWriter:
                 children[name] = entry
             else:
                 del children[name]
+
+
+def _hashes(tree: TreeIndex, entry: IndexEntry, is_final: bool) -> bool:
+    """Says whether a file that is sent whole will need its digests.
+
+    One that comes only in the final batch will not. The host sends no patches, so it needs them
+    only where a stamp cannot be trusted.
+    """
+    return not is_final if tree.is_guest else not entry.is_settled
 
 
 def _changed_blocks(fd: int, before: bytes, entry: IndexEntry) -> Iterator[tuple[int, bytes]]:

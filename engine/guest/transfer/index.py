@@ -18,6 +18,8 @@ type Children = dict[bytes, IndexEntry]
 MODE, INODE, SIZE, MODIFIED = range(4)
 TYPES = stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK
 """The types of file that travel."""
+NOT_HASHED = b"?"
+"""Stands for the digests of a file whose content was not hashed, and equals no file's."""
 
 # The type and the permissions. No set-id bit travels.
 _KEPT_BITS = 0o171777
@@ -76,6 +78,17 @@ class TreeIndex:
                 return None
             entry = entry.children[name]
         return entry
+
+    def is_final(self, folder: bytes) -> bool:
+        """Says whether the content of a folder is sent only in the final batch."""
+        entry: IndexEntry | None = self._root
+        for name in folder.split(b"/")[1:]:
+            if (
+                not (entry := entry.children.get(name) if entry.children else None)
+                or entry.is_final
+            ):
+                return bool(entry)
+        return False
 
     def children(self, folder: bytes) -> Children | None:
         """Returns the entries in a folder, or None if no folder is known at that path."""

@@ -167,8 +167,7 @@ class TreeWatches(ScanObserver):
 
     def added(self, path: bytes, entry: IndexEntry) -> None:
         """Decides which of some folders wait for the final batch. The others need a watch."""
-        above = (self.tree.find(each) for each in index.ancestors(path.rpartition(b"/")[0]))
-        if any(each and each.is_final for each in above):
+        if self.tree.is_final(path.rpartition(b"/")[0]):
             return
         waiting = [(path, entry)]
         while waiting:

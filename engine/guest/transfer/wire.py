@@ -90,14 +90,20 @@ class Wire:
         self.heard_of_changes = False
         self.is_writing = False
         """Whether a batch has records and no end yet."""
-        self._unsent = bytearray()
+        self._unsent, self._unsent_size = memoryview(bytearray(FRAME_LIMIT)), 0
+        """One buffer serves all frames, since the kernel would clear the pages of each new one."""
         self._batch_bytes = 0
         self._sending = _Cost(0)
         self._saving = _Cost(1 / 50e6)
 
-    def send(self, kind: int, payload: bytes | bytearray = b"") -> None:
+    def send(self, kind: int, payload: bytes | memoryview = b"") -> None:
+        header = _FRAME.pack(kind, len(payload))
         try:
-            self.socket.sendall(_FRAME.pack(kind, len(payload)) + payload)
+            if len(payload) < BLOCK_SIZE:
+                self.socket.sendall(header + payload)
+            else:
+                self.socket.sendall(header)
+                self.socket.sendall(payload)
         except OSError:
             raise EOFError from None
 
@@ -109,10 +115,12 @@ class Wire:
     ) -> None:
         """Adds a record to the batch. Raises BatchFailed if the receiver has refused the batch."""
         self.is_writing = True
-        unsent = self._unsent
-        unsent += _RECORD.pack(kind, tree, mode, time_ns, size, len(path), len(payload)) + path
-        unsent += payload
-        if len(unsent) >= _FULL:
+        head = _RECORD.pack(kind, tree, mode, time_ns, size, len(path), len(payload)) + path
+        payload_at = (at := self._unsent_size) + len(head)
+        self._unsent_size = end = payload_at + len(payload)
+        self._unsent[at:payload_at] = head
+        self._unsent[payload_at:end] = payload
+        if end >= _FULL:
             self._flush()
             if frame := self.poll():
                 raise _failure(*frame)
@@ -125,7 +133,7 @@ class Wire:
 
     def fail(self, reason: str) -> None:
         """Gives up a batch, as its sender or its receiver."""
-        self._unsent.clear()
+        self._unsent_size = 0
         self.is_writing, self._batch_bytes = False, 0
         self.send(FAILED, reason.encode(errors="replace"))
 
@@ -202,8 +210,9 @@ class Wire:
 
     def _flush(self) -> None:
         """Sends the records, compressed if that takes less time than sending the bytes it saves."""
-        if not (data := self._unsent):
+        if not (data := self._unsent[: self._unsent_size]):
             return
+        self._unsent_size = 0
         kind, payload = RECORDS, data
         is_link_slower = self._sending.per_byte() > self._saving.per_byte()
         if (is_link_slower or self._batch_bytes < _BUFFERED) and _may_shrink(data):
@@ -215,7 +224,6 @@ class Wire:
         self.send(kind, payload)
         self._sending.note(time.perf_counter() - began, len(payload))
         self._batch_bytes += len(payload)
-        data.clear()
 
 
 class _Cost:
@@ -232,7 +240,7 @@ class _Cost:
         return self._seconds / self._bytes
 
 
-def _may_shrink(data: bytearray) -> bool:
+def _may_shrink(data: memoryview) -> bool:
     """Says from a few samples whether compression would save a tenth."""
     starts = range(0, len(data), max(len(data) // 4, _SAMPLE))
     sample = b"".join(data[at : at + _SAMPLE] for at in starts)

@@ -95,6 +95,15 @@ def test_holes_stay_holes_and_text_is_compressed(pair):
     check(pair.host / "new")
 
 
+def test_a_file_of_the_final_batch_can_still_change(pair):
+    pair.send(final_names=["late"])
+    write(pair.guest / "late", {"big": os.urandom(BLOCK_SIZE * 3), "small": "text"})
+    pair.pull(final=True)
+    write(pair.guest / "late", {"big": bytes(BLOCK_SIZE * 3), "small": bytes(4)})
+    pair.pull(final=True)
+    pair.assert_equal()
+
+
 def test_appends_and_renames_cost_only_the_change(pair):
     write(pair.host, {f"src/{n}/file": os.urandom(20_000) for n in range(50)})
     write(pair.host, {"log": os.urandom(BLOCK_SIZE * 20)})
