@@ -17,6 +17,8 @@ from .scene import scene
 from .timing import in_turns, output, timed
 
 ROUNDS, STEPS, FILES = 5, 50, 1000
+# Seconds for each reply in a last round, which shows how much of the cost a model's own time hides.
+SLOW_REPLY = 0.5
 AGENT = real_agents.REAL_AGENTS["claude"]
 # Otherwise it keeps trying to reach its maker.
 QUIET = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"
@@ -30,11 +32,13 @@ def task(_):
     if not (folder and (folder / "bin/claude").exists()):
         report.missing("Claude Code", "set CRENEL_TEST_AGENTS as for tests/e2e/agents")
         return report.ratio({}, "outside", at_most=1.05)
-    taken = offline(_measure, folder)
+    taken, slow = offline(_measure, folder)
     report.table(taken)
     added = taken["ms for a step"]["crenel"] - taken["ms for a step"]["outside"]
     report.figures("ms", {"added to each step": added})
     report.ratio(taken["CPU ms"], "outside", what="in CPU time")
+    report.figures(f"ms, with {SLOW_REPLY} s for each reply", slow["ms"])
+    report.ratio(slow["ms"], "outside", what="slow replies")
     return report.ratio(taken["ms"], "outside", at_most=1.05)
 
 
@@ -55,16 +59,16 @@ def _measure(agents):
         outside += [f"ANTHROPIC_API_KEY={real_agents.KEY}", f"SHELL={shutil.which('bash')}"]
         outside += [f"NODE_EXTRA_CA_CERTS={fresh.authority.path}"]
         outside += [*AGENT.command.split(), real_agents.TASK]
-        subjects = {"outside": outside, "crenel": inside}
-        taken = in_turns(
-            {name: partial(_do_task, each, script, model) for name, each in subjects.items()},
-            ROUNDS,
-        )
+        commands = {"outside": outside, "crenel": inside}
+        subjects = {name: partial(_do_task, it, script, model) for name, it in commands.items()}
+        taken = in_turns(subjects, ROUNDS)
+        script.delay = SLOW_REPLY
+        slow = in_turns(subjects, 1, warm_up=False)
         if SECRET in (sent := str(model.requests[-1])) or "DATABASE_PASSWORD" not in sent:
             raise SystemExit("the model should have been sent the .env file without its secret")
         if (steps := output([*CRENEL, "diff", "--steps"])).count("Edit") != STEPS // 5:
             raise SystemExit(f"each edit should be a step:\n{steps}")
-        return taken
+        return taken, slow
 
 
 def _do_task(command, script, model):
@@ -87,7 +91,7 @@ class _Script:
     """Has the agent search, read, edit, test, and then review or commit, ten times over."""
 
     def __init__(self, project):
-        self.times, self._steps = [], []
+        self.times, self._steps, self.delay = [], [], 0
         for number in range(STEPS // 5):
             path = f"{project}/src/part{number}.py"
             old, new = "return 41  # the answer", "return 42  # the answer"
@@ -106,6 +110,7 @@ class _Script:
             return Reply(text="Fix the answers", model=None)
         calls = self._steps[len(self.times) :][:1]
         self.times.append(time.perf_counter())
+        time.sleep(self.delay)
         return Reply(calls, "I will take the next step now, and then check it.", model=None)
 
 
