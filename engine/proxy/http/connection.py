@@ -119,8 +119,10 @@ class HttpConnection:
 
     def send(self, event: events.Event) -> None:
         if not self.closed:
+            # Events that wait have their dispatch coming, and must not interrupt the sender.
+            were_waiting = bool(self._queue)
             self._run(event, self._is_over_limit)
-            if self._queue or self.closed:
+            if self.closed or (self._queue and not were_waiting):
                 self._dispatch()
 
     def received(self, data: bytes) -> None:
