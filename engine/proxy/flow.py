@@ -183,8 +183,6 @@ class HttpFlow:
                 await self._hold.stream(self._send_data)
                 self._close_upload()
                 self._send_end()
-        except OSError as error:
-            self._fail(describe(error))
         except Exception as error:
             self._stop(error)
 
@@ -192,7 +190,7 @@ class HttpFlow:
         """Has the rest of a body searched, if the first secret has turned up since its head."""
         proxy = self._context.proxy
         proxy.secrets.known.refresh()
-        if proxy.secrets.known and not self._tracked.finished:
+        if proxy.secrets.known:
             self._hold = hold = Hold.if_needed(
                 proxy.secrets, self._tracked, self._request, (), None, self.apply_backpressure
             )
@@ -245,12 +243,13 @@ class HttpFlow:
             if tracked.mcp:
                 tracked.mcp.sent(event.data)
             tracked.sent.feed(event.data)
-            if not self._hold:
+            if not (self._hold or self._server.closed):
                 self._hold_rest_of_body()
             (self._upload.data if self._upload else self._send_data)(event.data)
             self.apply_backpressure()
         elif isinstance(event, mitm.RequestTrailers):
-            if not self._hold or self._hold.passes(event.trailers):
+            (known := self._context.proxy.secrets.known).refresh()
+            if not known.find(bytes(event.trailers)):
                 self._server.trailers(event.trailers)
         else:
             tracked.sent.whole = True

@@ -77,6 +77,3 @@ class Hold:
             self._whole = b""
         else:
             await stream_searched(self._secrets, self._review, upload, send)
-
-    def passes(self, trailers: http.Headers) -> bool:
-        return not self._secrets.known.find(bytes(trailers))

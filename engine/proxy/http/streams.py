@@ -91,11 +91,11 @@ class UpstreamStream:
     def __init__(self) -> None:
         self.connection: HttpConnection | None = None
         self.response_done = False
+        self.closed = False
         self._id = 0
         self._early = bytearray()
         self._trailers: http.Headers | None = None
         self._ended = False
-        self._closed = False
 
     @property
     def congested(self) -> bool:
@@ -139,7 +139,7 @@ class UpstreamStream:
             self.end()
 
     def data(self, data: bytes) -> None:
-        if self._closed or not data:  # An empty chunk would end the body.
+        if self.closed or not data:  # An empty chunk would end the body.
             return
         if not self.connection:
             self._early += data
@@ -157,7 +157,7 @@ class UpstreamStream:
 
     def close(self) -> None:
         """Leaves the connection fit for another request, or closes it."""
-        self._closed = True
+        self.closed = True
         self._early.clear()
         if not (connection := self.connection):
             return

@@ -1,12 +1,16 @@
 import shutil
+import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, takewhile
 from queue import SimpleQueue
 
 import grpc
 import h2.events
 import pytest
 
+from support.fake_secrets import KEY, know_secrets
 from support.proxy_http2 import Http2End, serve_http2
 from support.proxying import PATIENCE
 
@@ -206,3 +210,66 @@ def test_a_megabyte_from_nodes_http2_server_arrives_whole(net):
     destination = f"a.test:{int(node.stdout.readline())}"
     result = net.proxy(f'net allow_http "{destination}"').curl(f"https://{destination}/")
     assert (result.returncode, len(result.stdout)) == (0, 1 << 20)
+
+
+class BothEnds:
+    """A client whose `PUT` is under way as stream 1, and its server. Each `POST` needs an answer."""
+
+    def __init__(self, net):
+        accepted, test_is_over = SimpleQueue(), threading.Event()
+        origin = net.raw(lambda connection: (accepted.put(connection), test_is_over.wait()))
+        net.stack.callback(test_is_over.set)
+        self._authority = f"a.test:{origin.port}"
+        self.served = net.proxy(origin, f'net ask "{self._authority}" POST', unlisted="ask")
+        connection = net.stack.enter_context(self.served.connect("a.test", origin.port))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.client = Http2End(connection, client_side=True)
+        self.begin(1, "PUT")
+        self.server = Http2End(accepted.get(timeout=PATIENCE), client_side=False)
+        self.server.connection.settimeout(PATIENCE)
+        self._events = chain.from_iterable(iter(self.server.read, None))
+        self.received_before(h2.events.DataReceived)
+
+    def begin(self, stream, method):
+        head = {":method": method, ":scheme": "http", ":authority": self._authority, ":path": "/"}
+        self.client.h2.send_headers(stream, [*head.items()])
+        self.client.h2.send_data(stream, b"first ")
+        self.client.flush()
+
+    def received_before(self, kind):
+        return [*takewhile(lambda event: not isinstance(event, kind), self._events)]
+
+
+def test_a_first_secret_that_is_written_just_before_trailers_does_not_leave(net):
+    ends = BothEnds(net)
+    known = ends.served.recorder.redactor.known
+    known.refresh = lambda: know_secrets(known)
+    ends.client.h2.send_headers(1, [("note", KEY)], end_stream=True)
+    ends.client.flush()
+    assert KEY not in str(ends.received_before(h2.events.StreamEnded))
+
+
+def test_a_held_body_keeps_its_order_when_its_answer_comes_with_other_reads(net):
+    ends = BothEnds(net)
+    served, client, server = ends.served, ends.client, ends.server
+    ends.begin(3, "POST")
+    question = served.question()
+    answer = {"question": question["id"], "newest": question["newest"], "allow": True}
+    answer |= {"scope": "once", "applies_to": "host", "by": "test"}
+    control, person = map(net.stack.enter_context, socket.socketpair())
+
+    def take_answer():
+        served.loop.remove_reader(control)
+        served.authorizer.answer(answer)
+
+    def send_all_in_one_turn():
+        person.send(b"y")
+        server.h2.send_headers(1, [(":status", "200")], end_stream=True)
+        server.flush()
+        client.h2.send_data(3, b"second", end_stream=True)
+        client.flush()
+
+    served.call(served.loop.add_reader, control, take_answer)
+    served.call(send_all_in_one_turn)
+    sent = ends.received_before(h2.events.StreamEnded)
+    assert b"".join(getattr(each, "data", b"") for each in sent) == b"first second"

@@ -281,3 +281,12 @@ def test_a_body_that_breaks_off_within_a_secret_stays_out_of_the_record(net, gua
         client.sendall(b"POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 99\r\n\r\n")
         client.sendall(f"it is {KEY[:-2]}".encode())
     assert proxy.network()[0]["request_body"] == "" and not origin.requests
+
+
+def test_a_denied_upload_is_read_to_its_end(guarded):
+    proxy, size = guarded(), 32 << 20
+    with proxy.connect("a.test", 80) as client:
+        client.sendall(b"POST / HTTP/1.1\r\nHost: a.test\r\nContent-Length: %d\r\n\r\n" % size)
+        client.sendall(bytes(size))
+        assert read_all(client).startswith(b"HTTP/1.1 403")
+    assert proxy.network()[0]["request_size"] == size
