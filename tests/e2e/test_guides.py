@@ -14,6 +14,7 @@ import os
 import re
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -54,9 +55,11 @@ TASKS = {
 }
 
 
-def script(request):
+def script(project, request):
     task, *later = request["messages"]
     turn = TASKS[task["content"]][len(later) // 2]
+    if turn[0] == "Edit":  # Claude Code's tools take absolute paths.
+        turn = "Edit", turn[1] | {"file_path": str(project / turn[1]["file_path"])}
     said = {"text": turn} if isinstance(turn, str) else {"text": "", "calls": [turn]}
     return Reply(**said, model=None, usage=Usage(12_000, 100, 11_000, 0))
 
@@ -91,7 +94,7 @@ def read(bubblewrap, project, origin_authority, configure, crenel, in_process, c
     """Follows a page, and returns the bodies of what the model and the web server were sent."""
     need("curl", "git")
     with (
-        ModelServer(origin_authority, script) as model,
+        ModelServer(origin_authority, partial(script, project)) as model,
         Origin(origin_authority, "web.test") as web,
     ):
         configure("add_hosts: [model.test:127.0.0.1, web.test:127.0.0.1]")

@@ -157,7 +157,7 @@ class Checkpointer:
             step = Step(
                 number=(self._number + 1) * is_step,
                 time=time.time(),
-                tool_calls=tool_calls if is_step else [],
+                tool_calls=[self._shortened(call, own) for call in tool_calls if is_step],
                 digest=self._history.save(changes),
                 files=sum(not each.is_of_folder for each in own),
                 added=sum(added for added, _ in lines),
@@ -175,6 +175,12 @@ class Checkpointer:
         recorded = {each.path for each in differences}
         self.pending.flushed -= recorded
         self.pending.flushed |= recorded & self._just_flushed
+
+    def _shortened(self, call: ToolCall, files: list[FileChange]) -> ToolCall:
+        """Returns a tool call that names one of these files with its path made relative."""
+        tool, _, path = call.label.partition(f": {self._history.origin or self._root}/")
+        is_named = path and any(each.path == path for each in files)
+        return call._replace(label=f"{tool}: {path}") if is_named else call
 
     def _count_lines(self, change: FileChange) -> tuple[int, int]:
         ids = [it.content if it and it.is_file else "" for it in (change.old, change.new)]
