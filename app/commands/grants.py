@@ -110,6 +110,9 @@ def _token_grant(name: str, earlier: Grant | None, args: Namespace) -> tuple[Gra
     """Returns the grant, its secret, and where that came from."""
     _refuse(args, ["region"], "is for `crenel grant aws`")
     kinds = [_amended(kind, args) for kind in _kinds(name, earlier)]
+    if not kinds[0].hosts and (agent := AGENTS.get(name)):
+        commands = " or ".join(f"`crenel grant {each}`" for each in agent.grants)
+        raise CrenelError(f"{agent.title}'s key is stored under its provider's name: {commands}")
     if not kinds[0].hosts:
         raise CrenelError(f"{name} is not built in, so say where it goes: {command_to_grant(name)}")
     hosts = tuple(dict.fromkeys(map(checks.checked_host, github.with_api_hosts(kinds[0].hosts))))

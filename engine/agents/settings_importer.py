@@ -58,7 +58,7 @@ class SettingsImporter:
                     self._take(found[0] / entry, PurePath(folder.name, entry), found[1])
         left_out = [*dict.fromkeys(self._omitted)]
         omitted = ", ".join(left_out[:8]) + ", …" * (len(left_out) > 8)
-        brought = f"brought {counted(self._files, 'file')} of {self._agent.name}"
+        brought = f"copied in {counted(self._files, 'file')} of your {self._agent.title} settings"
         brought += f", without {omitted}" * bool(omitted)
         if names := first_few([*dict.fromkeys(self._stripped_servers)]):
             brought += (

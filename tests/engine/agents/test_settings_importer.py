@@ -54,7 +54,10 @@ def test_instructions_and_settings_arrive_without_secrets(own, sandboxed, crenel
     first, second, settings = result.stdout.split("\n", 2)
     assert (first, second) == ("Be brief. [REDACTED] [REDACTED]", "skilled")
     assert json.loads(settings) == kept
-    assert "brought 3 files of claude, without 2 secrets in CLAUDE.md, env" in result.stderr
+    assert (
+        "copied in 3 files of your Claude Code settings, without 2 secrets in CLAUDE.md, env"
+        in result.stderr
+    )
     hidden = SECRET, TOKEN, "the-login", "the-history", "the-dotfile", "the-value"
     assert not files_holding(crenel_home / "projects", *hidden)
 
@@ -177,7 +180,7 @@ def test_instructions_behind_several_links_are_brought(own, home, target):
     (user / ".claude").symlink_to("dotfiles/claude")
     (user / "dotfiles/claude/CLAUDE.md").symlink_to("../../AGENTS.md")
     (user / "AGENTS.md").symlink_to(target)
-    assert bring("claude", home) == "brought 2 files of claude"
+    assert bring("claude", home) == "copied in 2 files of your Claude Code settings"
     assert (home / ".claude/CLAUDE.md").read_text() == "Be brief."
 
 
@@ -196,7 +199,7 @@ def test_a_link_in_a_former_workspace_leads_only_to_its_own_instructions(own, ho
 
 def test_a_link_to_a_folder_above_is_not_followed_for_ever(own, home):
     own(".claude/skills/s/SKILL.md").with_name("up").symlink_to("..")
-    assert bring("claude", home) == "brought 1 file of claude"
+    assert bring("claude", home) == "copied in 1 file of your Claude Code settings"
 
 
 @pytest.mark.parametrize(
@@ -245,7 +248,7 @@ def test_each_format_arrives_without_secrets(own, home, agent, name, text, kept)
 
 def test_a_setting_that_turns_an_inner_sandbox_on_is_named_and_left(own, home):
     own(".codex/config.toml", 'sandbox_mode = "read-only"\napproval_policy = "on-request"')
-    assert bring("codex", home) == "brought 1 file of codex, without sandbox_mode"
+    assert bring("codex", home) == "copied in 1 file of your Codex settings, without sandbox_mode"
     assert (home / ".codex/config.toml").read_text() == 'approval_policy = "on-request"\n'
 
 

@@ -111,6 +111,7 @@ def test_the_prompt_does_not_show_what_is_typed():
     ("arguments", "secret", "message"),
     [
         (("grant", "acme"), SECRET, "--host HOST"),
+        (("grant", "claude"), SECRET, "`crenel grant anthropic`"),
         (("grant", "../x"), SECRET, "name"),
         (("grant", f"ghp_{SECRET}"), SECRET, "name"),
         ((*ACME, SECRET), "", "stdin"),
@@ -126,7 +127,7 @@ def test_the_prompt_does_not_show_what_is_typed():
         (ACME, "x" * 20000, "8 to 8192"),
         (ACME, f"{SECRET}\r\nX-Other: 1", "one word"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_bad_input_is_refused_and_never_quoted(crenel, arguments, secret, message):
     result = crenel(*arguments, input=secret)
