@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -16,19 +15,19 @@ from ..llm.routes import api_at, api_beside
 from ..policy.rules import Request
 from ..policy.topic import Topic
 from ..record.events import RequestLogged, UpstreamFailed
-from ..record.exchange import CAPTURE_LIMIT, Exchange, HttpMessage
+from ..record.exchange import Exchange
 from ..record.schema import InFlight
 from ..record.spans import OpenSpan, new_span_id
 from ..record.writer import Recorder
-from ..util.decompress import CODINGS, Decompressor
+from .body_capture import BodyCapture
 from .origin import Refusal
 from .secrets.scanner import packs_secret
 from .transport import Transport
+from .upstream_failures import UpstreamFailures
 
 if TYPE_CHECKING:
     from ..llm.tap import LlmTap
     from .mcp.tap import McpTap
-from .upstream_failures import UpstreamFailures
 
 # Most requests end sooner, and are never shown as in flight.
 ANNOUNCE_AFTER = 0.5
@@ -42,9 +41,6 @@ REASON_LIMIT = 800
 DENIED_KEPT = 256
 
 CLIENT_LEFT = "the client went away"
-
-# Zstandard yields nothing until it has a whole block, which may take 128 KB.
-ENCODED_LIMIT = 144 * 1024
 
 
 @dataclass
@@ -353,58 +349,3 @@ class TrackedRequest:
     def _watch(self) -> None:
         if not self.cut_if_unrecorded():
             self._timer = asyncio.get_running_loop().call_later(WATCH_INTERVAL, self._watch)
-
-
-class BodyCapture:
-    """Keeps the first bytes of a body for the record, while the rest streams past."""
-
-    def __init__(self) -> None:
-        self._headers: Sequence[tuple[bytes, bytes]] = ()
-        self.coding = b""
-        self._kept = bytearray()
-        self._limit = CAPTURE_LIMIT
-        self.size = 0
-        self.whole = False
-
-    def begin(self, headers: Sequence[tuple[bytes, bytes]]) -> None:
-        self._headers = headers
-        for name, value in headers:
-            if name.lower() == b"content-encoding":
-                self.coding, self._limit = value.lower(), ENCODED_LIMIT
-
-    def feed(self, data: bytes) -> None:
-        if self.size < self._limit:
-            self._kept += data[: self._limit - self.size]
-        self.size += len(data)
-
-    @property
-    def start(self) -> bytes:
-        """What is kept of the body, as it was sent."""
-        return bytes(self._kept)
-
-    def count(self, data: bytes) -> None:
-        """Counts raw bytes without keeping them: redaction could not find the secrets in them."""
-        self.size += len(data)
-
-    def withhold(self) -> None:
-        """Keeps none of the body."""
-        self._kept, self._limit = bytearray(), 0
-
-    def beside(self, body: bytes) -> "BodyCapture":
-        """Returns a capture of the same headers with another, whole body."""
-        other = BodyCapture()
-        other._headers, other.whole = self._headers, True
-        other.feed(body)
-        return other
-
-    def outline(self) -> HttpMessage:
-        """Returns the message without the bytes of its body."""
-        return HttpMessage(self._headers, size=self.size, whole=self.whole)
-
-    def message(self) -> HttpMessage:
-        head = bytes(self._kept)
-        if self.coding in CODINGS and head:
-            with suppress(ValueError):  # A body that cannot be decompressed is kept as it was sent.
-                head = next(Decompressor(self.coding).pieces(head, CAPTURE_LIMIT + 1))
-        cut = len(head) > CAPTURE_LIMIT or self.size > len(self._kept)
-        return HttpMessage(self._headers, head[:CAPTURE_LIMIT], self.size, cut, self.whole)

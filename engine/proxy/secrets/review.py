@@ -12,9 +12,10 @@ from ...policy.rules import Request
 from ...record.redaction.known_secrets import KnownSecrets, SecretMatch
 from ...record.redaction.secret_forms import SHORTEST_PIECE
 from ...record.redaction.secret_names import secret_start
+from ..body_capture import BodyCapture
 from ..http.mitm_adapter import http
 from ..origin import Refusal
-from ..request_log import BodyCapture, TrackedRequest
+from ..request_log import TrackedRequest
 from .archives import ZLIB_WITHIN
 from .model_requests import in_signed_thinking, without_colours
 from .scanner import SecretScanner, names_of, overwritten

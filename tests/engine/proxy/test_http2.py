@@ -213,7 +213,7 @@ def test_a_megabyte_from_nodes_http2_server_arrives_whole(net):
 
 
 class BothEnds:
-    """A client whose `PUT` is under way as stream 1, and its server. Each `POST` needs an answer."""
+    """Holds a client with a `PUT` under way as stream 1, and its server. A `POST` is held."""
 
     def __init__(self, net):
         accepted, test_is_over = SimpleQueue(), threading.Event()

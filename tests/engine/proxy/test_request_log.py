@@ -6,7 +6,7 @@ import zlib
 import brotli
 import pytest
 
-from crenel.engine.proxy.request_log import BodyCapture
+from crenel.engine.proxy.body_capture import BodyCapture
 from crenel.engine.record.exchange import CAPTURE_LIMIT
 from crenel.engine.util.decompress import zstd
 
