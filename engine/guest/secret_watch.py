@@ -19,11 +19,7 @@ from . import inotify
 from .channel import READ_SIZE
 from .nofollow import FileVersion, closing_fd, open_folder, settled_time, version_within
 from .protocol import WorkspaceListing
-from .secret_file_names import (
-    format_of,
-    holds_secrets,
-    may_hold_secrets,
-)
+from .secret_file_names import format_of, holds_secrets, may_hold_secrets
 
 # Looking may take this many seconds of CPU at once, and this share of the run's time.
 CPU_AT_ONCE, CPU_SHARE = 1, 0.1
@@ -55,6 +51,7 @@ class SecretWatch:
         self._root, self._skipped, self._enters_new = root, {*listing.skipped}, enters_new
         self._watched: dict[int, str] = {}
         self._polled: dict[str, FileVersion | None] = {}
+        """The paths without a watch. The top folder and its files, the likeliest, come first."""
         self._due: dict[str, bool] = {}
         """The paths to look at, each with whether all below it may be new too."""
         self._cpu_left, self._counted_at = float(CPU_AT_ONCE), time.monotonic()
@@ -161,7 +158,9 @@ class SecretWatch:
         # A file with several names has one watch, which could not tell which of them it still has.
         is_plain = is_folder or (stat.S_ISREG(found.st_mode) and found.st_nlink == 1)
         if not (is_plain and self._watch(path, _FOLDER_EVENTS if is_folder else _FILE_EVENTS)):
-            self._polled[path] = version_within(self._root, path)
+            self._polled[path] = version = version_within(self._root, path)
+            if not path or not (is_folder or "/" in path):
+                self._polled = {path: version} | self._polled
         return is_folder
 
     def _watch(self, path: str, events: int) -> bool:

@@ -30,6 +30,10 @@ CPU_AT_ONCE, CPU_SHARE = 1, 0.05
 CPU_FOR_FILE = 1
 # These are read however many other files there are.
 _USUAL = ".env", ".env.local"
+_BEHIND = (
+    "too many folders are new or have no inotify watch. "
+    "For more watches, raise fs.inotify.max_user_watches and max_user_instances"
+)
 
 
 class SecretFiles:
@@ -89,7 +93,7 @@ class SecretFiles:
 
     def note_behind(self, path: str) -> None:
         """Warns, with the next `refresh`, that a watch has had no time for a path."""
-        self._warn("watch", path or ".", "too many folders are new or have no inotify watch")
+        self._warn("watch", path or ".", _BEHIND)
 
     def refresh(self) -> None:
         """Reads the files that have changed. If none has, that costs one system call."""

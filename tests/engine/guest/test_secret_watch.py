@@ -81,3 +81,18 @@ def test_a_path_for_which_there_is_no_time_is_named_and_waits(watch, workspace, 
     assert watching.changes() == [] and behind == ["a"]
     monkeypatch.setattr(secret_watch, "CPU_AT_ONCE", 600)
     assert eventually(watching.changes) == ["a/.env"]
+
+
+def test_without_inotify_the_top_folder_is_followed_even_when_time_is_short(
+    watch, workspace, monkeypatch
+):
+    monkeypatch.setattr(inotify, "WATCH_LIMIT", 0)
+    deep = [f"{number}/.env" for number in range(2 * secret_watch.ALWAYS_POLLED)]
+    write(workspace, dict.fromkeys((".env", *deep), "1"))
+    behind, watching = [], watch([os.path.dirname(path) for path in deep], [".env", *deep])
+    watching.on_behind = behind.append
+    monkeypatch.setattr(secret_watch, "CPU_AT_ONCE", 6000)  # Less than half of it is left.
+    for size, name in enumerate((".env", ".env", ".npmrc", ".npmrc", ".netrc"), 2):
+        write(workspace, {name: "1" * size})
+        assert name in watching.changes()
+    assert behind
