@@ -170,3 +170,17 @@ def test_a_killed_supervisor_takes_its_pod_along_and_keeps_the_last_step(
     os.kill(json.loads(metadata.read_bytes())["pid"], signal.SIGKILL)
     eventually(lambda: not namespace.pods())
     eventually(lambda: "new" in crenel("diff", "job", "--stat").stdout)
+
+
+@pytest.mark.all_cluster
+def test_the_list_shows_an_outage_while_a_question_waits(run_at_terminal, api_server, crenel):
+    with run_at_terminal("curl -si http://a.test/", "--add-host=a.test:127.0.0.1") as terminal:
+        eventually(lambda: "waiting for approval" in crenel("list").stdout)
+        api_server.stop()
+        eventually(lambda: "reconnecting, needs approval" in crenel("list").stdout)
+        api_server.start()
+        eventually(lambda: "waiting for approval" in crenel("list").stdout)
+        denied = crenel("deny", "job", "a.test")
+        assert denied.returncode == 0, denied.stderr
+        terminal.expect("403")
+        assert terminal.exit_code() == 0
