@@ -103,9 +103,25 @@ def test_headers_are_looked_up_as_mitmproxy_would():
         assert headers.get(name, 0) == Mapping.get(headers, name, 0)
         assert (name in headers) == Mapping.__contains__(headers, name)
     assert headers["content-type"] == "text/html"
-    del headers["a"]
-    headers.add("b", "3")
-    assert ("a" in headers, headers.get("b")) == (False, "3")
+
+
+def test_the_index_of_headers_follows_every_change():
+    from crenel.engine.proxy.http.mitm_adapter import http
+
+    headers = http.Headers([(b"A", b"1")])
+    for change in [
+        lambda: headers.add("a", "2"),
+        lambda: headers.insert(0, "A", "3"),
+        lambda: headers.set_all("a", ["4", "5"]),
+        lambda: headers.update(a="6"),
+        lambda: headers.pop("a"),
+        lambda: headers.set_state([[b"a", b"7"]]),
+        headers.clear,
+    ]:
+        before = headers.get("a")
+        change()
+        assert before != headers.get("a") == Mapping.get(headers, "a"), ADVICE
+        assert headers.copy().get("a") == headers.get("a"), ADVICE
 
 
 def test_the_check_that_the_adapter_turns_off_still_exists():
