@@ -63,6 +63,7 @@ class Attributor:
         self._history, self._pending, self._store = history, pending, store
         self._sandboxes, self._own = sandboxes, rules.Activity(None)
         self._users: rules.Activity | None = None
+        self._edited_outside: set[str] = set()
         self._unreachable = tuple(f"{path}/" for path in unreachable)
 
     def read_activity(self) -> None:
@@ -92,9 +93,13 @@ class Attributor:
         return any(self._own.level(window) > IDLE for window in windows)
 
     def attribute(
-        self, differences: list[Difference], expected: bool, in_tool_call: bool
+        self, differences: list[Difference], expected: bool, labels: str | None
     ) -> list[FileChange]:
-        """Returns the differences that are true changes, each with its author."""
+        """Returns the differences that are true changes, each with its author.
+
+        `labels` is the text of the tool calls that were open, or None if none was.
+        """
+        in_tool_call = labels is not None
         real = [it for it in differences if not (it.old and it.new and it.old[:3] == it.new[:3])]
         finder = _EvidenceFinder(real, self._pending, self._store, self.file_system)
         others = cache(lambda: self._sandboxes.others(self._pending.since))
@@ -113,11 +118,22 @@ class Attributor:
             change = each.change()
             if (each.path, change.new) in self.undone or not self._is_reachable(each.path):
                 by = "outside"
-            elif by != "outside":
+            elif by == "outside":
+                self._edited_outside.add(each.path)
+            else:
                 change = aged.change()
+                if in_tool_call and self._may_be_another_save(each.path, labels):
+                    by = "unknown"
             if change.old != change.new:
                 files.append(change._replace(by=by))
         return files
+
+    def _may_be_another_save(self, path: str, labels: str) -> bool:
+        """Says whether the user has been editing a file, and no tool call names it.
+
+        By the counters, a save at the moment of any write of the sandbox's is the command's.
+        """
+        return path in self._edited_outside and os.path.basename(path) not in labels
 
     def _users_level(self, path: str) -> int:
         """Returns how hard the user's `crenel exec` worked when a path last changed."""

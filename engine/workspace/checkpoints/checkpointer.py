@@ -77,7 +77,8 @@ class Checkpointer:
         if differences or left_out or self.git_changes:
             self._attributor.read_activity()
             with self._storing(differences) as differences:
-                files = self._attributor.attribute(differences, expected, bool(tool_calls))
+                labels = "\n".join(each.label for each in tool_calls) if tool_calls else None
+                files = self._attributor.attribute(differences, expected, labels)
                 changes = Changes(files, self.git_changes, self._worth_naming(left_out))
                 seen = [each for each in differences if each.path not in self._attributor.moved_on]
                 self._record(changes, tool_calls, seen)
@@ -95,7 +96,7 @@ class Checkpointer:
         if not differences:
             return
         with self._storing(differences) as differences:
-            files = self._attributor.attribute(differences, expected=True, in_tool_call=True)
+            files = self._attributor.attribute(differences, expected=True, labels="")
             files = [each for each in files if each.by == "outside"]
             taken = {each.path for each in files if not (each.new and each.new.is_folder)}
             changes = Changes([each for each in files if each.path in taken], [], [])

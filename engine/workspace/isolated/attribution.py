@@ -21,13 +21,13 @@ class CopyAttributor(Attributor):
         return True
 
     def attribute(
-        self, differences: list[Difference], expected: bool, in_tool_call: bool
+        self, differences: list[Difference], expected: bool, labels: str | None
     ) -> list[FileChange]:
         changes = [change for each in differences if (change := each.change()).old != change.new]
         if changes:
             self.undone = self._history.recent_undo_writes()
         shared = [each for each in differences if self.came_through_exec(each.path)]
-        inferred = super().attribute(shared, expected, in_tool_call) if shared else []
+        inferred = super().attribute(shared, expected, labels) if shared else []
         self.moved_on = set()  # A copy's files need no age, so all of them are taken in.
         authors: dict[str, Author] = {each.path: each.by for each in inferred}
         return [

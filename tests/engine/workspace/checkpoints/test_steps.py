@@ -75,6 +75,32 @@ def test_the_users_edit_stays_when_a_later_tool_call_edits_the_same_file(
 
 
 @one_backend
+def test_a_further_save_beside_a_tool_call_that_writes_is_never_taken_for_the_commands(
+    sandboxed, crenel, origin_authority, workspace, tmp_path
+):
+    (signals := tmp_path / "signals").mkdir()
+    put(workspace, "draft", "shared")
+
+    def save_while_the_model_thinks():
+        time.sleep(1)  # The agent has long been waiting.
+        for name in ("draft", "shared"):
+            (workspace / name).write_text("the user's\n")
+        eventually(lambda: changed() == {"draft": "outside", "shared": "outside"})
+        return "until test -e /signals/go; do date >/signals/log; done; echo agent >>shared"
+
+    with scripted_agent(origin_authority, [save_while_the_model_thinks]) as (_, agent):
+        run = sandboxed(*agent, "-d", f"--mount={signals}:/signals").stdout.strip()
+        eventually((signals / "log").exists)
+        (workspace / "draft").write_text("the user's, saved again\n")
+        (signals / "go").touch()
+        assert crenel("wait", run).returncode == 0
+    assert changed()["draft"] != "command"
+    assert crenel("undo", "-y", "--keep-unknown").returncode == 0
+    assert (workspace / "draft").read_text() == "the user's, saved again\n"
+    assert (workspace / "shared").read_text() == "the user's\n"
+
+
+@one_backend
 def test_a_write_between_tool_calls_has_no_known_author(sandboxed, origin_authority, workspace):
     def let_the_background_job_write():
         time.sleep(0.5)  # The step before is taken while the model thinks.
