@@ -18,7 +18,7 @@ class GitPrepared(Message):
 class FirstCheckpointTaken(Handover):
     """Brings descriptors, of which none is readable as long as nothing can have changed.
 
-    They are the watcher's, and then a socket that ends before the monitor reads from that.
+    They are the watcher's, and then a pipe that ends before the monitor reads from that.
     """
 
     notes: list[str]

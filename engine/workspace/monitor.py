@@ -5,6 +5,7 @@ monitor finishes its work even if the supervisor is killed. `monitor_process` st
 """
 
 import gc
+import io
 import math
 import os
 import select
@@ -131,12 +132,12 @@ class Monitor:
 
     def _announce_checkpoint(self) -> None:
         tree, notes = self._workspace.tree, self._workspace.notes
-        ours, theirs = socket.socketpair()
-        tree.before_reading = ours.close
+        theirs, ours = os.pipe()
+        tree.before_reading = io.FileIO(ours, "w").close
         if tree.unwatched():  # No event would tell of a change there.
-            ours.close()
-        listing, at, fds = tree.listing(), tree.surveyed_ns, [*self._notifier.fds, theirs.fileno()]
-        with theirs:
+            tree.before_reading()
+        listing, at, fds = tree.listing(), tree.surveyed_ns, [*self._notifier.fds, theirs]
+        with paths.closing_fd(theirs):
             self._send(
                 messages.FirstCheckpointTaken(notes=notes, listing=listing, listed_ns=at, fds=fds)
             )

@@ -80,7 +80,7 @@ def by_name(headers: Any) -> dict[bytes, list[bytes]]:
 
 
 def _init_headers(self: Any, fields: Iterable[tuple[bytes, bytes]] = (), **named: str) -> None:
-    self.fields, self.indexed, self.index = tuple(fields), None, None
+    self.fields = tuple(fields)
     for name, value in named.items():
         self[name.replace("_", "-")] = value
 
@@ -103,12 +103,13 @@ def _has_header(self: http.Headers, key: str | bytes) -> bool:
 # eight calls and an exception. A small request has about twenty such look-ups, and would cost the
 # supervisor over a third more CPU time.
 http.MessageData.__post_init__ = lambda self: None
-for _name, _method in (
+for _name, _member in (
+    ("indexed", None),
     ("__init__", _init_headers),
     ("get", _get_header),
     ("__contains__", _has_header),
 ):
-    setattr(http.Headers, _name, _method)
+    setattr(http.Headers, _name, _member)
 
 _OPTIONS = SimpleNamespace(
     validate_inbound_headers=True, normalize_outbound_headers=False, http2_ping_keepalive=0
