@@ -141,12 +141,12 @@ class SecretWatch:
         with closing_fd(opened), os.scandir(opened) as entries:
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if not (is_folder and _join(folder, entry.name) in followed):
+                if not (is_folder and os.path.join(folder, entry.name) in followed):
                     self._note(folder, entry.name, is_folder=is_folder)
 
     def _note(self, folder: str, name: str, *, is_folder: bool) -> None:
         if (self._enters_new and may_hold_secrets(name)) if is_folder else format_of(name):
-            path = _join(folder, name)
+            path = os.path.join(folder, name)
             if path not in self._skipped and (is_folder or holds_secrets(path)):
                 self._due[path] = True
 
@@ -178,7 +178,3 @@ class SecretWatch:
         for number in [*self._watched][self._limit :]:
             self._polled[self._watched.pop(number)] = _UNKNOWN
             self._inotify.remove(number)
-
-
-def _join(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder else name
